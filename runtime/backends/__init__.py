@@ -1,0 +1,1 @@
+"""The back-end contract, its implementations and the choice between them."""

@@ -1,0 +1,149 @@
+"""The ONNX Runtime back end. I/O binding keeps state and features on the device, CPU or GPU."""
+
+import importlib
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from signrt.runtime.backends.contract import Request, Run, Scores, unpadded_inputs, usable_cores
+from signrt.runtime.bundle import Bundle
+from signrt.runtime.errors import BackendError
+from signrt.runtime.gpu.driver import find_gpu
+from signrt.runtime.signature import NEXT
+
+CUDA_PROVIDER = "CUDAExecutionProvider"
+
+
+def import_onnxruntime(request: Request) -> Any:
+    """The module, if it can serve the request."""
+    try:
+        ort = importlib.import_module("onnxruntime")
+    except ImportError as error:
+        raise BackendError(
+            f"ONNX Runtime cannot be imported ({error}). Install signrt's `cpu`, `cu13` or `cu12` extra."
+        ) from error
+    if request.gpu is None and request.precision == "fp16":
+        raise BackendError(
+            "ONNX Runtime's CPU provider would compute an fp16 graph in fp32. "
+            "Use fp32, or the torch back end for true half precision."
+        )
+    if request.gpu is not None and CUDA_PROVIDER not in ort.get_available_providers():
+        raise BackendError("This ONNX Runtime has no CUDA provider. Install signrt's `cu13` or `cu12` extra.")
+    ort.disable_telemetry_events()
+    return ort
+
+
+def default_threads() -> int:
+    """0 has ONNX Runtime pin a thread to each physical core, whether or not this process may use them all."""
+    return 0 if usable_cores() == os.cpu_count() else usable_cores()
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors share no narrower base class.
+        raise BackendError(f"ONNX Runtime failed: {error}") from error
+
+
+class OnnxRuntimeBackend:
+    overlap = 0
+
+    def __init__(self, ort: Any, bundle: Bundle, request: Request) -> None:
+        self.ort, self.info, self.layouts = ort, bundle.info, request.layouts(bundle.info)
+        self.device = ("cpu", 0) if request.gpu is None else ("cuda", request.gpu)
+        self.device_name = "cpu" if request.gpu is None else str(find_gpu(request.gpu))
+        backbone, step = bundle.graph("backbone", request.precision), bundle.graph("step", request.precision)
+        self.backbone_signature = backbone.signature
+        self.step_tensors = step.signature.fixed({"batch": 1})
+        if request.gpu is not None:
+            ort.preload_dlls()
+        self.backbone = self._session(
+            bundle.checked_path(backbone), request, request.threads or default_threads()
+        )
+        self.step = self._session(bundle.checked_path(step), request, threads=1)
+
+    def _session(self, path: Path, request: Request, threads: int) -> Any:
+        options = self.ort.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 3
+        # Between runs the cores belong to decoding and flow.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # The default search would time every convolution again for each new chunk length.
+        cuda = {"device_id": request.gpu, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+        providers = ["CPUExecutionProvider"] if request.gpu is None else [(CUDA_PROVIDER, cuda)]
+        with _reported():
+            session = self.ort.InferenceSession(str(path), options, providers, enable_fallback=False)
+        session.disable_fallback()
+        if request.gpu is not None and CUDA_PROVIDER not in session.get_providers():
+            raise BackendError(
+                "ONNX Runtime's CUDA provider did not start; it needs CUDA and cuDNN libraries that suit the "
+                "driver. Install signrt's `cu13` extra (driver 580 or later) or `cu12`."
+            )
+        return session
+
+    def open_lane(self) -> "OnnxRuntimeLane":
+        return OnnxRuntimeLane(self)
+
+    def close(self) -> None:
+        self.backbone = self.step = None
+
+
+class OnnxRuntimeLane:
+    def __init__(self, backend: OnnxRuntimeBackend) -> None:
+        self._backend = backend
+        state = (spec.fixed(backend.layouts[0].dimensions) for spec in backend.backbone_signature.state)
+        self._state = {tensor.name: self._zeros(tensor.shape, tensor.dtype) for tensor in state}
+        self._memory = self._blank_memory = self._zeros(backend.step_tensors["memory"].shape, "float32")
+
+    def _zeros(self, shape: tuple[int, ...], dtype: str) -> Any:
+        with _reported():
+            return self._backend.ort.OrtValue.ortvalue_from_numpy(
+                np.zeros(shape, dtype), *self._backend.device
+            )
+
+    def submit(self, run: Run) -> Callable[[], Scores]:
+        with _reported():
+            features = self._encode(run)
+        priors = run.priors().astype(np.float32)
+        with _reported():
+            scores = self._attend(features, priors, run)
+        return lambda: scores
+
+    def _encode(self, run: Run) -> Any:
+        backend = self._backend
+        binding = backend.backbone.io_binding()
+        inputs = unpadded_inputs(run, backend.info.input_size)
+        for name, array in inputs.items():
+            binding.bind_cpu_input(name, array)
+        for name, value in self._state.items():
+            binding.bind_ortvalue_input(name, value)
+        for name in ("features", *(NEXT + name for name in self._state)):
+            binding.bind_output(name, *backend.device)
+        binding.synchronize_inputs()
+        backend.backbone.run_with_iobinding(binding)
+        features, *state = binding.get_outputs()
+        self._state = dict(zip(self._state, state, strict=True))
+        return features
+
+    def _attend(self, features: Any, priors: Any, run: Run) -> Scores:
+        backend = self._backend
+        row = backend.step_tensors["features"]
+        scores = Scores(np.empty((len(priors), len(backend.info.classes)), np.float32), np.empty_like(priors))
+        for index, starts_clip in enumerate(run.clip_starts):
+            binding = backend.step.io_binding()
+            address = features.data_ptr() + index * row.nbytes
+            binding.bind_input("features", *backend.device, np.dtype(row.dtype).type, row.shape, address)
+            binding.bind_cpu_input("prior", priors[index : index + 1])
+            binding.bind_ortvalue_input("memory", self._blank_memory if starts_clip else self._memory)
+            binding.bind_output(NEXT + "memory", *backend.device)
+            for name, array in scores._asdict().items():
+                binding.bind_output(name, "cpu", 0, np.float32, (1, array.shape[1]), array[index].ctypes.data)
+            binding.synchronize_inputs()
+            backend.step.run_with_iobinding(binding)
+            self._memory = binding.get_outputs()[0]
+        return scores

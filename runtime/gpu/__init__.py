@@ -1,0 +1,1 @@
+"""CUDA: the driver, the stream scheduler, and TensorRT's engines."""

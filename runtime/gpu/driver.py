@@ -1,0 +1,168 @@
+"""The CUDA driver calls that signrt makes, each checked, on the device's primary context."""
+
+import ctypes
+import importlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from signrt.runtime.errors import BackendError
+
+Work = Callable[[], None]
+OUT_OF_MEMORY_ADVICE = (
+    "Close other programs that use the GPU, or lower the number of open streams, --window or --size."
+)
+
+
+class NoGpuError(BackendError):
+    """There is no NVIDIA GPU, as opposed to one that does not work."""
+
+
+@dataclass(frozen=True)
+class Gpu:
+    number: int
+    name: str
+    capability: int  # 75 for compute capability 7.5
+    cuda_version: int  # The newest that the driver supports: 13000 for 13.0
+
+    def __str__(self) -> str:
+        return f"cuda:{self.number} ({self.name})"
+
+
+class Driver:
+    def __init__(self) -> None:
+        try:
+            self.api: Any = importlib.import_module("cuda.bindings.driver")
+            self.call("cuInit", 0)
+        except (ImportError, OSError, RuntimeError) as error:
+            if nvidia_hardware_present():
+                raise BackendError(
+                    f"This machine has an NVIDIA GPU, but CUDA did not start: {error}"
+                ) from error
+            raise NoGpuError("No NVIDIA GPU was found.") from error
+
+    def call(self, function: str, *arguments: object) -> Any:
+        status, *values = getattr(self.api, function)(*arguments)
+        if status != self.api.CUresult.CUDA_SUCCESS:
+            advice = OUT_OF_MEMORY_ADVICE if status == self.api.CUresult.CUDA_ERROR_OUT_OF_MEMORY else ""
+            raise BackendError(f"{function} failed with {status.name}. {advice}".strip())
+        return values[0] if values else None
+
+
+def nvidia_hardware_present() -> bool:
+    """Whether Linux sees an NVIDIA display or 3D controller, with or without a driver."""
+    return any(
+        (device / "vendor").read_text().startswith("0x10de")
+        and (device / "class").read_text().startswith("0x03")
+        for device in Path("/sys/bus/pci/devices").glob("*")
+    )
+
+
+def find_gpu(number: int) -> Gpu:
+    driver = Driver()
+    count = driver.call("cuDeviceGetCount")
+    if number >= count:
+        raise BackendError(f"There is no cuda:{number}; CUDA sees {count} GPU(s).")
+    device = driver.call("cuDeviceGet", number)
+    attributes = driver.api.CUdevice_attribute
+    major = driver.call(
+        "cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device
+    )
+    minor = driver.call(
+        "cuDeviceGetAttribute", attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device
+    )
+    name = driver.call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode().strip()
+    return Gpu(number, name, 10 * major + minor, driver.call("cuDriverGetVersion"))
+
+
+class Context:
+    """Owns what it creates until `close`. Everything but `close` must be called inside `current()`.
+
+    The primary context is the one that PyTorch and CuPy use. It is pushed and popped, so that a host
+    program's own context is still current afterwards.
+    """
+
+    def __init__(self, number: int) -> None:
+        driver = Driver()
+        self.call, self.api = driver.call, driver.api
+        self._device = self.call("cuDeviceGet", number)
+        self._handle = self.call("cuDevicePrimaryCtxRetain", self._device)
+        self._owned = ExitStack()
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        self.call("cuCtxPushCurrent", self._handle)
+        try:
+            yield
+        finally:
+            self.call("cuCtxPopCurrent")
+
+    def own(self, handle: Any, release: str) -> Any:
+        self._owned.callback(self.call, release, handle)
+        return handle
+
+    def device_memory(self, size: int) -> int:
+        return int(self.own(self.call("cuMemAlloc", size), "cuMemFree"))
+
+    def pinned_memory(self, size: int) -> NDArray[np.uint8]:
+        address = int(self.own(self.call("cuMemHostAlloc", size, 0), "cuMemFreeHost"))
+        return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+
+    def event(self) -> Any:
+        # A blocking wait leaves the core to the flow threads.
+        flags = self.api.CUevent_flags.CU_EVENT_DISABLE_TIMING | self.api.CUevent_flags.CU_EVENT_BLOCKING_SYNC
+        return self.own(self.call("cuEventCreate", int(flags)), "cuEventDestroy")
+
+    def close(self) -> None:
+        try:
+            with self.current():
+                self._owned.close()
+        finally:
+            self.call("cuDevicePrimaryCtxRelease", self._device)
+
+
+class CudaStream:
+    def __init__(self, context: Context, urgent: bool = False) -> None:
+        self._context, self._call = context, context.call
+        flags = int(context.api.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        created = self._call("cuStreamCreateWithPriority", flags, -1 if urgent else 0)
+        self._stream = context.own(created, "cuStreamDestroy")
+        self.handle = int(created)
+
+    def wait(self, event: Any) -> None:
+        self._call("cuStreamWaitEvent", self._stream, event, 0)
+
+    def record(self, event: Any) -> None:
+        self._call("cuEventRecord", event, self._stream)
+
+    def upload(self, target: int, source: NDArray[Any]) -> None:
+        self._call("cuMemcpyHtoDAsync", target, source.ctypes.data, source.nbytes, self._stream)
+
+    def download(self, target: NDArray[Any], source: int) -> None:
+        self._call("cuMemcpyDtoHAsync", target.ctypes.data, source, target.nbytes, self._stream)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        self._call("cuMemcpyDtoDAsync", target, source, size, self._stream)
+
+    def zero(self, target: int, size: int) -> None:
+        self._call("cuMemsetD8Async", target, 0, size, self._stream)
+
+    def synchronize(self) -> None:
+        self._call("cuStreamSynchronize", self._stream)
+
+    def capture(self, work: Work) -> Work:
+        """Record what `work` enqueues on this stream as a CUDA graph, and return its replay."""
+        # Thread-local capture lets the host program's other threads go on using CUDA.
+        mode = self._context.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        self._call("cuStreamBeginCapture", self._stream, mode)
+        try:
+            work()
+        finally:
+            graph = self._context.own(self._call("cuStreamEndCapture", self._stream), "cuGraphDestroy")
+        executable = self._context.own(self._call("cuGraphInstantiate", graph, 0), "cuGraphExecDestroy")
+        return lambda: self._call("cuGraphLaunch", executable, self._stream)

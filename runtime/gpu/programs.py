@@ -1,0 +1,110 @@
+"""The scheduler's fixed device memory, and the CUDA graphs that are captured on it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+from signrt.runtime.gpu.block import Block
+from signrt.runtime.gpu.driver import Context, CudaStream, Work
+from signrt.runtime.plan import Layout
+from signrt.runtime.signature import NEXT, FixedTensor, Signature
+
+
+@dataclass(frozen=True)
+class Program:
+    """One graph at fixed shapes."""
+
+    role: str
+    shape_name: str
+    dimensions: Mapping[str, int]
+
+    @classmethod
+    def backbone(cls, layout: Layout) -> "Program":
+        return cls("backbone", layout.name, layout.dimensions)
+
+
+STEP = Program("step", "x1", {"batch": 1})
+
+
+class Executor(Protocol):
+    """What differs between TensorRT and PyTorch. Its methods are called with the CUDA context current."""
+
+    def signature(self, role: str) -> Signature: ...
+
+    def load(self, program: Program, addresses: Mapping[str, int], stream: CudaStream) -> Work:
+        """Bind a program to these addresses for good, warm it up, and return what enqueues it."""
+
+    def capture(self, stream: CudaStream, work: Work) -> Work: ...
+
+    def close(self) -> None: ...
+
+
+def zeroed_memory(context: Context, stream: CudaStream, size: int) -> int:
+    """Warm-up runs read it, and zero is a valid index in every table."""
+    address = context.device_memory(size)
+    stream.zero(address, size)
+    return address
+
+
+class BackbonePrograms:
+    """A replay for each layout. They run on one stream, so they share their memory."""
+
+    def __init__(self, context: Context, stream: CudaStream, executor: Executor, layouts: tuple[Layout, ...]):
+        allocate = partial(zeroed_memory, context, stream)
+        signature = executor.signature("backbone")
+        # Frames come last, so that a short run uploads no unused ones.
+        fed = sorted(
+            (s for s in signature.inputs if s not in signature.state), key=lambda s: s.name == "frames"
+        )
+        self.input_blocks = {
+            layout: Block(spec.fixed(layout.dimensions) for spec in fed) for layout in layouts
+        }
+        largest = layouts[-1]
+        state = Block(spec.fixed(largest.dimensions) for spec in signature.state)
+        self.input_size, self.state_size = self.input_blocks[largest].size, state.size
+        self.inputs, self.state, self.next_state = map(allocate, (self.input_size, state.size, state.size))
+        self.features = allocate(signature.fixed(largest.dimensions)["features"].nbytes)
+        shared = (
+            {"features": self.features} | state.addresses(self.state) | state.addresses(self.next_state, NEXT)
+        )
+        self.replays = {
+            layout: executor.capture(
+                stream, executor.load(Program.backbone(layout), shared | block.addresses(self.inputs), stream)
+            )
+            for layout, block in self.input_blocks.items()
+        }
+
+
+class StepPrograms:
+    """A replay for each row of a chunk: fetch the row, take one step, and file its results.
+
+    Rows are copied in and out because TensorRT leaves a captured graph undefined once its context's
+    addresses change.
+    """
+
+    def __init__(self, context: Context, stream: CudaStream, executor: Executor, rows: int) -> None:
+        allocate = partial(zeroed_memory, context, stream)
+        tensors: dict[str, FixedTensor] = executor.signature("step").fixed(STEP.dimensions)
+        self.result_block = Block([tensors["probabilities"], tensors["attention"]])
+        self.row_size, self.prior_size, self.memory_size = (
+            tensors[name].nbytes for name in ("features", "prior", "memory")
+        )
+        bound = {
+            name: allocate(tensors[name].nbytes) for name in ("features", "prior", "memory", NEXT + "memory")
+        }
+        result_size = self.result_block.size
+        result, self.memory = allocate(result_size), bound["memory"]
+        self.features, self.priors, self.results = (
+            allocate(rows * size) for size in (self.row_size, self.prior_size, result_size)
+        )
+        enqueue = executor.load(STEP, bound | self.result_block.addresses(result), stream)
+
+        def step(row: int) -> None:
+            stream.copy(bound["features"], self.features + row * self.row_size, self.row_size)
+            stream.copy(bound["prior"], self.priors + row * self.prior_size, self.prior_size)
+            enqueue()
+            stream.copy(self.memory, bound[NEXT + "memory"], self.memory_size)
+            stream.copy(self.results + row * result_size, result, result_size)
+
+        self.replays = [executor.capture(stream, partial(step, row)) for row in range(rows)]

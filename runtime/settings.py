@@ -1,0 +1,75 @@
+"""How pictures are prepared and scores are decoded. None of this needs another engine."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from signrt.runtime.errors import InputError
+
+DEFAULT_FPS = 30.0
+MAX_BEAM_SIZE = 100
+MAX_FLOW_SPAN = 41
+MAX_PIXELS = 8192 * 8192
+
+
+class Box(NamedTuple):
+    """A rectangle in the picture's pixels. What lies outside the picture is black."""
+
+    x: int
+    y: int
+    width: int
+    height: int
+
+
+Crop = Box | Literal["centre", "none"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`fps` is the most frames a second taken from a video (0 takes all), and the rate that frames without
+    timestamps are said to have. `flow_span` is how many flows a prior averages."""
+
+    decoder: Literal["beam", "greedy"] = "beam"
+    beam_size: int = 5
+    flow_span: int = 3
+    fps: float = DEFAULT_FPS
+    crop: Crop = "centre"
+    mirror: bool = False
+    denoise: bool = False
+    keep_probabilities: bool = False
+
+    def __post_init__(self) -> None:
+        if self.decoder not in ("beam", "greedy"):
+            raise InputError(f"The decoder must be beam or greedy, not {self.decoder!r}.")
+        if not 1 <= self.beam_size <= MAX_BEAM_SIZE:
+            raise InputError(f"The beam size must be from 1 to {MAX_BEAM_SIZE}, not {self.beam_size}.")
+        if self.flow_span % 2 == 0 or not 1 <= self.flow_span <= MAX_FLOW_SPAN:
+            raise InputError(f"The flow span must be odd, from 1 to {MAX_FLOW_SPAN}, not {self.flow_span}.")
+        if not 0 <= self.fps < math.inf:
+            raise InputError(f"The frame rate must be positive, or 0 for every frame, not {self.fps}.")
+        if isinstance(self.crop, Box):
+            check_picture_size(self.crop.width, self.crop.height, "The crop")
+        elif self.crop not in ("centre", "none"):
+            raise InputError(f"The crop must be centre, none or a Box, not {self.crop!r}.")
+
+    @property
+    def frame_period(self) -> float:
+        return 1 / (self.fps or DEFAULT_FPS)
+
+
+def check_picture_size(width: int, height: int, what: str) -> None:
+    if min(width, height) < 1:
+        raise InputError(f"{what} is {width}x{height}; it must have at least one pixel.")
+    if width * height > MAX_PIXELS:
+        raise InputError(f"{what} is {width}x{height}; the limit is {MAX_PIXELS:,} pixels (8192x8192).")
+
+
+def parse_crop(text: str) -> Crop:
+    if text in ("centre", "center"):
+        return "centre"
+    if text == "none":
+        return "none"
+    try:
+        return Box(*map(int, text.split(",")))
+    except (TypeError, ValueError):
+        raise InputError(f"The crop must be centre, none or X,Y,WIDTH,HEIGHT, not {text!r}.") from None

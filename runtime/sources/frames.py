@@ -1,0 +1,76 @@
+"""Frames, their checks, and their way to the model's square."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from signrt.runtime.backends.contract import Pixels
+from signrt.runtime.errors import InputError
+from signrt.runtime.settings import Box, Crop, check_picture_size
+
+
+class Frame(NamedTuple):
+    """`load` gives the RGB picture. It runs on a worker thread, and not at all for a skipped frame."""
+
+    load: Callable[[], Pixels]
+    time: float
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    frames: Iterable[Frame]
+    crop: Crop | None = None  # Overrides the settings.
+
+
+def checked_pixels(frame: object) -> Pixels:
+    expected = "A frame must be an RGB uint8 NumPy array of shape (height, width, 3)"
+    if not isinstance(frame, np.ndarray):
+        raise InputError(f"{expected}, not a {type(frame).__name__}.")
+    if frame.dtype != np.uint8 or frame.ndim != 3 or frame.shape[2] != 3:
+        raise InputError(f"{expected}, not {frame.dtype} of shape {frame.shape}.")
+    check_picture_size(frame.shape[1], frame.shape[0], "The frame")
+    return frame
+
+
+def crop_box(crop: Crop, width: int, height: int) -> Box:
+    if crop == "centre":
+        side = min(width, height)
+        return Box((width - side) // 2, (height - side) // 2, side, side)
+    return Box(0, 0, width, height) if crop == "none" else crop
+
+
+def to_model_square(picture: Pixels, crop: Crop, size: int, mirror: bool = False) -> Pixels:
+    """May return a view of `picture`."""
+    height, width = picture.shape[:2]
+    box = crop_box(crop, width, height)
+    left, top = max(box.x, 0), max(box.y, 0)
+    right, bottom = min(box.x + box.width, width), min(box.y + box.height, height)
+    if left >= right or top >= bottom:
+        raise InputError(f"The crop {','.join(map(str, box))} lies outside the {width}x{height} picture.")
+    square = picture[top:bottom, left:right]
+    if square.shape[:2] != (box.height, box.width):
+        borders = (top - box.y, box.y + box.height - bottom, left - box.x, box.x + box.width - right)
+        square = np.asarray(cv2.copyMakeBorder(square, *borders, cv2.BORDER_CONSTANT, value=(0, 0, 0)))
+    if square.shape[:2] != (size, size):
+        square = np.asarray(cv2.resize(square, (size, size), interpolation=cv2.INTER_LINEAR))
+    return np.asarray(cv2.flip(square, 1)) if mirror else square
+
+
+class RateLimit:
+    """Chooses, by timestamp, at most `fps` evenly spaced frames a second."""
+
+    JITTER = 0.4  # Of a period. Under a half, so that twice the rate keeps exactly every other frame.
+
+    def __init__(self, fps: float) -> None:
+        self._period = 1 / fps if fps else 0.0
+        self._due = -np.inf
+
+    def admits(self, time: float) -> bool:
+        if self._period and time < self._due - self.JITTER * self._period:
+            return False
+        self._due = max(self._due, time) + self._period
+        return True

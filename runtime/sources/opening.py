@@ -1,0 +1,66 @@
+"""Turns what a caller passes to `transcribe` into a Source."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from signrt.runtime.backends.contract import Pixels
+from signrt.runtime.errors import InputError
+from signrt.runtime.settings import Settings
+from signrt.runtime.sources.frames import Frame, RateLimit, Source, checked_pixels
+
+Input = str | os.PathLike[str] | Iterable[Pixels] | Source
+
+
+def open_source(given: Input, settings: Settings) -> Source:
+    """Nothing is read, and so nothing fails, until the source's frames are asked for."""
+    if isinstance(given, Source):
+        return given
+    if isinstance(given, str | os.PathLike):
+        return Source(os.fspath(given), _file_frames(Path(given), settings))
+    return Source("<frames>", _array_frames(given, settings))
+
+
+def _file_frames(path: Path, settings: Settings) -> Iterator[Frame]:
+    # Imported here so that arrays, and with them the benchmarks, need neither PyAV nor Pillow.
+    if path.is_dir():
+        from signrt.runtime.sources.pictures import list_pictures, read_picture
+
+        pictures = list_pictures(path)
+        if not pictures:
+            raise InputError(f"{path} holds no JPEG or PNG frames.")
+        for index, picture in enumerate(pictures):
+            yield Frame(partial(read_picture, picture), index * settings.frame_period)
+    elif path.exists():
+        from signrt.runtime.sources.video import read_video
+
+        limit = RateLimit(settings.fps)
+        yield from (frame for frame in read_video(path) if limit.admits(frame.time))
+    else:
+        raise InputError(f"{path} does not exist.")
+
+
+def _array_frames(frames: Iterable[Pixels], settings: Settings) -> Iterator[Frame]:
+    if not isinstance(frames, Iterable) or (isinstance(frames, np.ndarray) and frames.ndim != 4):
+        found = (
+            f"an array of shape {frames.shape}" if isinstance(frames, np.ndarray) else type(frames).__name__
+        )
+        raise InputError(f"Expected a path, or frames as (frames, height, width, 3), not {found}.")
+    # A generator may refill the same buffer before a worker has read it.
+    keep = np.asarray if isinstance(frames, np.ndarray | Sequence) else np.array
+    for index, frame in enumerate(frames):
+        yield Frame(partial(np.asarray, keep(checked_pixels(frame))), index * settings.frame_period)
+
+
+def estimate_frames(path: Path, settings: Settings) -> int | None:
+    from signrt.runtime.sources import pictures, video
+
+    try:
+        return (
+            len(pictures.list_pictures(path)) if path.is_dir() else video.estimate_frames(path, settings.fps)
+        )
+    except (InputError, OSError):
+        return None

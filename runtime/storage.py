@@ -1,0 +1,73 @@
+"""The cache folder, and writes that are whole or absent."""
+
+import hashlib
+import logging
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import filelock
+import platformdirs
+
+log = logging.getLogger(__name__)
+PARTIAL_PREFIX = ".signrt-partial-"
+LOCK_NAME = ".signrt.lock"
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("SIGNRT_CACHE") or platformdirs.user_cache_dir("signrt"))
+
+
+def file_sha256(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
+    partial = path.with_name(PARTIAL_PREFIX + uuid.uuid4().hex)
+    try:
+        with partial.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Be the folder's only writer, across threads and processes."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / LOCK_NAME)
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        log.info("Waiting for another signrt that is writing to %s", folder)
+        lock.acquire()
+    try:
+        for left_by_a_killed_writer in folder.glob(PARTIAL_PREFIX + "*"):
+            left_by_a_killed_writer.unlink()
+        yield
+    finally:
+        lock.release()
+
+
+def changes(stored: dict[str, str], wanted: dict[str, str]) -> str:
+    """Why something made from `stored` cannot stand for `wanted`; empty if it can."""
+
+    def short(value: str | None) -> str:
+        return "nothing" if value is None else value[:12] if len(value) == 64 else value
+
+    return ", ".join(
+        f"{name} changed from {short(stored.get(name))} to {short(value)}"
+        for name, value in wanted.items()
+        if stored.get(name) != value
+    )

@@ -43,10 +43,10 @@ def prepare(
     return bundle
 
 
-def require_packages(*names: str) -> None:
+def require_packages(*names: str, extra: str = "export") -> None:
     if missing := [name for name in names if importlib.util.find_spec(name) is None]:
         raise BackendError(
-            f"Reading a checkpoint needs {', '.join(missing)}. Install signrt's `export` extra, or use a bundle."
+            f"This needs {', '.join(missing)}, from signrt's `{extra}` extra. A bundle runs without it."
         )
 
 
@@ -99,9 +99,9 @@ class Checkpoint:
         return self.export(cache_folder() / "bundles" / f"{self.sha256[:16]}-{recipe[:8]}", *precisions)
 
     def export(self, folder: PathLike, *precisions: str) -> Bundle:
-        bundle = update_bundle(
-            Path(folder), self._dependencies(), precisions or PRECISIONS, self._graph_files
-        )
+        # INT8 is derived from the FP32 graphs, by calibration.
+        needed = ["fp32" if precision == "int8" else precision for precision in precisions or PRECISIONS]
+        bundle = update_bundle(Path(folder), self._dependencies(), needed, self._graph_files)
         self._mention_assumed_size(bundle.info)
         return bundle
 

@@ -68,6 +68,7 @@ def _zeros(spec: TensorSpec, free_size: int) -> Tensor:
 
 
 def to_onnx(graph: Graph) -> bytes:
+    """The module takes its inputs as one mapping, and each input's first dimension is free."""
     specs = graph.signature.inputs
     free = {spec.name: {0: spec.shape[0]} for spec in specs}
     # The exporter's notices concern its own internals and packages that we do not use.

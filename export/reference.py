@@ -12,6 +12,7 @@ from torch import Tensor
 from signrt.export.checkpoint import Checkpoint
 from signrt.export.model import Normalise
 from signrt.runtime.backends.contract import Pixels
+from signrt.runtime.decoder import BeamSearch
 from signrt.runtime.motion import Motion, PriorTrack, flow_input, measure_motion
 from signrt.runtime.signature import ModelInfo
 
@@ -28,6 +29,12 @@ def clip_priors(frames: Sequence[Pixels] | Pixels, info: ModelInfo, span: int = 
     return np.stack([track.next() for _ in frames])
 
 
+def decode(probabilities: NDArray[np.float32], info: ModelInfo, beam_width: int = 5) -> str:
+    search = BeamSearch(info.classes, beam_width)
+    search.extend(probabilities, [(0.0, 0.0)] * len(probabilities))
+    return "".join(letter.char for letter in search.best())
+
+
 class Reference:
     """Plain PyTorch in FP32. Frames are already the model's square."""
 
@@ -41,7 +48,10 @@ class Reference:
         return features
 
     @torch.inference_mode()
-    def probabilities(self, frames: Pixels, window: int | None = None, span: int = 3) -> NDArray[np.float32]:
+    def probabilities(
+        self, frames: Pixels, window: int | None = None, span: int = 3, first: int | None = None
+    ) -> NDArray[np.float32]:
+        """For every frame, or only for the `first` few."""
         priors = torch.from_numpy(clip_priors(frames, self.info, span)).to(self.device, torch.float32)
         margin = (window or 0) // 2
         padded = np.pad(frames, [(margin, margin), (0, 0), (0, 0), (0, 0)])
@@ -49,5 +59,7 @@ class Reference:
         if window is None:
             features = self.model.cnn(inputs)
         else:
-            features = torch.stack([self.window_features(inputs[t : t + window]) for t in range(len(frames))])
-        return self.model.read(features, priors).cpu().numpy()
+            features = torch.stack(
+                [self.window_features(inputs[t : t + window]) for t in range(len(frames))[:first]]
+            )
+        return self.model.read(features[:first], priors[:first]).cpu().numpy()

@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from signrt.export.graphs import Graph, deployable_graphs
+from signrt.runtime import probes
 from signrt.runtime.backends.contract import Backend, Request, Run, Scores, unpadded_inputs
 from signrt.runtime.errors import BackendError
 from signrt.runtime.gpu.driver import OUT_OF_MEMORY_ADVICE, CudaStream, Work
 from signrt.runtime.gpu.programs import STEP, Program
 from signrt.runtime.gpu.scheduler import Scheduler
-from signrt.runtime.signature import NEXT, PRECISIONS, FixedTensor, ModelInfo, Signature
+from signrt.runtime.signature import NEXT, FixedTensor, ModelInfo, Signature
 
 if TYPE_CHECKING:
     from signrt.export.checkpoint import Checkpoint
@@ -24,8 +25,6 @@ WARM_UP_RUNS = 3  # What PyTorch's notes on CUDA graphs advise.
 
 
 def open_torch(checkpoint: "Checkpoint", request: Request) -> Backend:
-    if request.precision not in PRECISIONS:
-        raise BackendError(f"The torch back end has no {request.precision}.")
     if request.gpu is not None and not torch.cuda.is_available():
         raise BackendError(
             f"PyTorch {torch.__version__} cannot use CUDA here. Install a build that suits the driver."
@@ -34,6 +33,13 @@ def open_torch(checkpoint: "Checkpoint", request: Request) -> Backend:
     if request.gpu is None:
         return EagerBackend(checkpoint.info, request, graphs)
     return Scheduler(checkpoint.info, request, TorchExecutor(graphs, request.gpu))
+
+
+def probe_torch(gpu: int | None) -> str:
+    device = "cpu" if gpu is None else f"cuda:{gpu}"
+    frames = torch.from_numpy(probes.INPUT).to(device)
+    probes.check_doubled(torch.conv2d(frames, frames.new_full((1, 1, 1, 1), 2)).cpu().numpy())
+    return f"{torch.__version__} ran a test on {device}"
 
 
 class EagerBackend:

@@ -51,6 +51,18 @@ def update_bundle(
         return Bundle(folder)
 
 
+def copy_bundle(bundle: Bundle, folder: Path) -> Bundle:
+    def read(precision: str) -> tuple[ModelInfo, list[GraphFile]]:
+        entries = (entry for entry in bundle.manifest.graphs if entry.precision == precision)
+        return bundle.info, [
+            GraphFile(entry.role, precision, entry.signature, bundle.checked_path(entry).read_bytes())
+            for entry in entries
+        ]
+
+    precisions = [entry.precision for entry in bundle.manifest.graphs]
+    return update_bundle(folder, bundle.manifest.exported_from, precisions, read)
+
+
 def write_graphs(folder: Path, manifest: Manifest, files: Sequence[GraphFile]) -> None:
     """Add these graphs to the manifest's, or replace their like. The caller holds the folder's lock."""
     entries = {(entry.role, entry.precision): entry for entry in manifest.graphs}

@@ -38,6 +38,10 @@ class Bundle:
 
     def graph(self, role: str, precision: str) -> GraphEntry:
         entry = self.find(role, precision)
+        if entry is None and precision == "int8":
+            raise InputError(
+                "INT8 has not been calibrated for this model. Give clips of signing with --calibrate."
+            )
         if entry is None:
             raise InputError(
                 f"{self.folder} has no {precision} {role} graph. "

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +36,9 @@ class Clip:
         self.priors = PriorTrack(info.input_size, info.map_size, settings.flow_span)
         self.accepted = self.decoded = 0
         self.ended = False
+        self.flow_seconds = self.decode_seconds = 0.0  # Of the latest call.
         self.fault: Exception | None = None
-        self._decoder = BeamSearch(info.classes, 1 if settings.decoder == "greedy" else settings.beam_size)
+        self._decoder = BeamSearch(info.classes, settings.beam_width)
         self._latest_picture: Future[Prepared] | None = None
         self._times: deque[float] = deque()
         self._period = settings.frame_period
@@ -57,7 +59,12 @@ class Clip:
                 raise
             picture.set_result(Prepared(pixels, grey))
             # The pool is first in, first out, so the previous frame's worker has already begun.
-            return None if previous is None else measure_motion(previous.result().grey, grey)
+            if previous is None:
+                return None
+            before, began = previous.result().grey, perf_counter()
+            motion = measure_motion(before, grey)
+            self.flow_seconds = perf_counter() - began
+            return motion
 
         return Arrival(picture, pool.submit(work), time)
 
@@ -67,7 +74,7 @@ class Clip:
         self.accepted += 1
 
     def decode(self, probabilities: NDArray[np.float32]) -> None:
-        spans = []
+        spans, began = [], perf_counter()
         for _ in probabilities:
             start = self._times.popleft()
             if self._times:
@@ -75,6 +82,7 @@ class Clip:
             spans.append((start, start + self._period))
         self._decoder.extend(probabilities, spans)
         self.decoded += len(probabilities)
+        self.decode_seconds = perf_counter() - began
         if self.settings.keep_probabilities:
             self._probabilities.append(probabilities)
 
@@ -85,6 +93,6 @@ class Clip:
     def transcript(self) -> Transcript:
         letters = self._decoder.best()
         probabilities = None
-        if self.settings.keep_probabilities:
+        if self.settings.keep_probabilities and self.ended:
             probabilities = np.concatenate(self._probabilities)
         return Transcript(self.name, "".join([x.char for x in letters]), self.decoded, letters, probabilities)

@@ -53,6 +53,10 @@ class Settings:
             raise InputError(f"The crop must be centre, none or a Box, not {self.crop!r}.")
 
     @property
+    def beam_width(self) -> int:
+        return 1 if self.decoder == "greedy" else self.beam_size
+
+    @property
     def frame_period(self) -> float:
         return 1 / (self.fps or DEFAULT_FPS)
 

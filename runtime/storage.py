@@ -4,12 +4,14 @@ import hashlib
 import logging
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
 import platformdirs
+
+from signrt.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 PARTIAL_PREFIX = ".signrt-partial-"
@@ -18,6 +20,10 @@ LOCK_NAME = ".signrt.lock"
 
 def cache_folder() -> Path:
     return Path(os.environ.get("SIGNRT_CACHE") or platformdirs.user_cache_dir("signrt"))
+
+
+def folder_size(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def file_sha256(path: Path) -> str:
@@ -40,6 +46,14 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
         raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+def check_output(path: Path, is_ours: Callable[[Path], bool]) -> None:
+    """Refuse, before any work is done, a path that cannot be written or that holds someone else's file."""
+    if not path.parent.is_dir():
+        raise InputError(f"{path} cannot be written: there is no folder {path.parent}.")
+    if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or is_ours(path))):
+        raise InputError(f"{path} exists, and is not an earlier result of this command. Choose another name.")
 
 
 @contextmanager

@@ -4,15 +4,26 @@ import math
 from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import partial
+from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
-from signrt.runtime.backends.contract import Pixels
+from signrt.runtime.backends.contract import Pixels, Scores
 from signrt.runtime.clip import Clip
 from signrt.runtime.errors import InputError, SignrtError
 from signrt.runtime.feed import Feed
 from signrt.runtime.sources.frames import checked_pixels, to_model_square
 from signrt.runtime.transcript import Transcript
+
+
+class Timings(NamedTuple):
+    """Seconds that the latest push spent in each stage. Flow runs beside the others, on a worker."""
+
+    resize: float = 0.0
+    model: float = 0.0
+    decode: float = 0.0
+    flow: float = 0.0
 
 
 class Stream:
@@ -22,6 +33,8 @@ class Stream:
         self._feed: Feed | None = feed
         self._clip, self._size, self._pool = clip, size, pool
         self._time = -math.inf
+        self.timings = Timings()
+        self.scores: Scores | None = None  # Of the frames that were decoded last.
 
     def push(self, frames: Pixels, time: float | None = None) -> Transcript:
         """Add an RGB frame, or an array of consecutive ones, and get the best reading so far.
@@ -29,7 +42,8 @@ class Stream:
         `time` is the (first) frame's, in seconds; without it, frames are `1 / settings.fps` apart. The array
         may be reused as soon as this returns.
         """
-        pool, settings = self._pool(), self._clip.settings
+        began, clip = perf_counter(), self._clip
+        pool, settings = self._pool(), clip.settings
         batch = list(frames) if isinstance(frames, np.ndarray) and frames.ndim == 4 else [frames]
         if time is None:
             time = self._time + settings.frame_period if self._clip.accepted else 0.0
@@ -42,14 +56,16 @@ class Stream:
             for frame in batch
         ]
         # A run that fails leaves the state unknown, so the feed is put back only on success.
-        feed = self._take_feed()
+        feed, resized = self._take_feed(), perf_counter()
         for index, square in enumerate(squares):
             self._time = time + index * settings.frame_period
             feed.add(self._clip, self._clip.start(pool, partial(np.asarray, square), self._time), square)
         while feed.queued:
             feed.dispatch()
         feed.collect()
-        self._feed = feed
+        self._feed, self.scores = feed, feed.latest
+        model = perf_counter() - resized - clip.decode_seconds
+        self.timings = Timings(resized - began, model, clip.decode_seconds, clip.flow_seconds)
         return self._clip.transcript()
 
     def finish(self) -> Transcript:

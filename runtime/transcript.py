@@ -21,7 +21,7 @@ class Letter:
 
 @dataclass(frozen=True)
 class Transcript:
-    """`frames` counts those decoded. `probabilities` is [frames, classes] if `keep_probabilities` was set."""
+    """`frames` counts those decoded. A final result has `probabilities` if the settings keep them."""
 
     source: str
     text: str

@@ -44,7 +44,7 @@ def choose_backend(
     model: Model, name: str, device: str, precision: str, window: int | None, threads: int | None
 ) -> Choice:
     _check_choice("back end", name, GPU_BACKENDS)
-    _check_choice("precision", precision, PRECISIONS)
+    _check_choice("precision", precision, (*PRECISIONS, "int8"))
     if window is not None:
         check_window(window)
     failures: list[str] = []
@@ -75,6 +75,10 @@ def parse_device(device: str) -> int | None:
 
 def _candidates(name: str, device: str, asked: Request, failures: list[str]) -> Iterator[tuple[str, Request]]:
     gpu = parse_device(device)
+    if asked.precision == "int8":
+        if name not in ("auto", "onnxruntime") or device not in ("auto", "cpu"):
+            raise BackendError("INT8 runs only with ONNX Runtime on the CPU.")
+        gpu, name = None, "onnxruntime"
     cpu_allowed = device in ("auto", "cpu") and name != "tensorrt"
     if gpu is None and not cpu_allowed:
         raise BackendError("TensorRT runs only on an NVIDIA GPU, and the device asked for is cpu.")

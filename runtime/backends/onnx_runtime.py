@@ -4,6 +4,7 @@ import importlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,28 @@ def _reported() -> Iterator[None]:
         raise BackendError(f"ONNX Runtime failed: {error}") from error
 
 
+def open_session(ort: Any, path: Path, request: Request) -> Any:
+    if request.gpu is not None:
+        ort.preload_dlls()
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = request.threads or default_threads()
+    options.log_severity_level = 3
+    # Between runs the cores belong to decoding and flow.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # The default search would time every convolution again for each new chunk length.
+    cuda = {"device_id": request.gpu, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+    providers = ["CPUExecutionProvider"] if request.gpu is None else [(CUDA_PROVIDER, cuda)]
+    with _reported():
+        session = ort.InferenceSession(str(path), options, providers, enable_fallback=False)
+    session.disable_fallback()
+    if request.gpu is not None and CUDA_PROVIDER not in session.get_providers():
+        raise BackendError(
+            "ONNX Runtime's CUDA provider did not start; it needs CUDA and cuDNN libraries that suit the "
+            "driver. Install signrt's `cu13` extra (driver 580 or later) or `cu12`."
+        )
+    return session
+
+
 class OnnxRuntimeBackend:
     overlap = 0
 
@@ -60,31 +83,8 @@ class OnnxRuntimeBackend:
         backbone, step = bundle.graph("backbone", request.precision), bundle.graph("step", request.precision)
         self.backbone_signature = backbone.signature
         self.step_tensors = step.signature.fixed({"batch": 1})
-        if request.gpu is not None:
-            ort.preload_dlls()
-        self.backbone = self._session(
-            bundle.checked_path(backbone), request, request.threads or default_threads()
-        )
-        self.step = self._session(bundle.checked_path(step), request, threads=1)
-
-    def _session(self, path: Path, request: Request, threads: int) -> Any:
-        options = self.ort.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = 3
-        # Between runs the cores belong to decoding and flow.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        # The default search would time every convolution again for each new chunk length.
-        cuda = {"device_id": request.gpu, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
-        providers = ["CPUExecutionProvider"] if request.gpu is None else [(CUDA_PROVIDER, cuda)]
-        with _reported():
-            session = self.ort.InferenceSession(str(path), options, providers, enable_fallback=False)
-        session.disable_fallback()
-        if request.gpu is not None and CUDA_PROVIDER not in session.get_providers():
-            raise BackendError(
-                "ONNX Runtime's CUDA provider did not start; it needs CUDA and cuDNN libraries that suit the "
-                "driver. Install signrt's `cu13` extra (driver 580 or later) or `cu12`."
-            )
-        return session
+        self.backbone = open_session(ort, bundle.checked_path(backbone), request)
+        self.step = open_session(ort, bundle.checked_path(step), replace(request, threads=1))
 
     def open_lane(self) -> "OnnxRuntimeLane":
         return OnnxRuntimeLane(self)

@@ -57,10 +57,7 @@ class TensorRtExecutor:
             trt.check(context.set_tensor_address(tensor, address), f"bind {tensor} of {name}")
 
         def enqueue() -> None:
-            # Some failures are only logged.
-            trt.check(
-                self._objects[position].execute_async_v3(stream.handle) and not trt.errors, f"run {name}"
-            )
+            trt.run(self._objects[position], stream.handle, name)
 
         enqueue()  # The first run does one-off work that cannot be captured.
         stream.synchronize()

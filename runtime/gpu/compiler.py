@@ -1,4 +1,4 @@
-"""Compiles one ONNX graph, at fixed shapes, to a TensorRT engine."""
+"""Compiles one ONNX graph to a TensorRT engine."""
 
 import re
 from collections.abc import Mapping
@@ -9,8 +9,8 @@ from typing import Any
 from signrt.runtime.errors import BackendError, InputError
 from signrt.runtime.gpu.driver import Gpu
 from signrt.runtime.gpu.tensorrt_api import TensorRt
-from signrt.runtime.signature import FixedTensor
 
+Shape = tuple[int, ...]
 RECIPE = "1"  # Raise this when a change here makes existing engines wrong or slower.
 
 
@@ -20,6 +20,15 @@ class Target:
 
     name: str
     capability: str | None = None
+
+
+@dataclass(frozen=True)
+class ShapeRange:
+    """For a graph's only input. signrt's own engines have fixed shapes; the benchmarks' rival does not."""
+
+    least: Shape
+    usual: Shape
+    most: Shape
 
 
 AMPERE_OR_LATER = Target("sm80plus")  # TensorRT-RTX's default.
@@ -51,8 +60,10 @@ def targets_for_gpu(trt: TensorRt, gpu: Gpu) -> list[Target]:
     return [named_target(trt, name), *([AMPERE_OR_LATER] if gpu.capability >= 80 else [])]
 
 
-def compile_engine(trt: TensorRt, graph: Path, tensors: Mapping[str, FixedTensor], target: Target) -> Any:
-    """The serialised engine. Precision is whatever the graph's types say."""
+def compile_engine(
+    trt: TensorRt, graph: Path, shapes: Mapping[str, Shape | ShapeRange], target: Target
+) -> Any:
+    """The serialised engine, for inputs of these shapes. Precision is whatever the graph's types say."""
     api = trt.api
     builder = trt.check(trt.construct("Builder"), "create a builder")
     flags = 1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
@@ -61,11 +72,15 @@ def compile_engine(trt: TensorRt, graph: Path, tensors: Mapping[str, FixedTensor
     if not parser.parse_from_file(str(graph)):
         causes = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
         raise BackendError(f"{trt.name} could not parse {graph}: {causes}")
-    for index in range(network.num_inputs):
-        tensor = network.get_input(index)
-        tensor.shape = tensors[tensor.name].shape
-
     config = trt.check(builder.create_builder_config(), "create a build configuration")
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        shape = shapes[tensor.name]
+        if isinstance(shape, ShapeRange):
+            profile = builder.create_optimization_profile()
+            profile.set_shape(tensor.name, shape.least, shape.usual, shape.most)
+            trt.check(config.add_optimization_profile(profile) >= 0, f"accept the shapes of {tensor.name}")
+        else:
+            tensor.shape = shape
     config.clear_flag(api.BuilderFlag.TF32)
     config.max_aux_streams = 0  # The scheduler already overlaps work, and these would add waits.
     if trt.is_rtx:

@@ -30,6 +30,10 @@ class Gpu:
     capability: int  # 75 for compute capability 7.5
     cuda_version: int  # The newest that the driver supports: 13000 for 13.0
 
+    @property
+    def cuda(self) -> str:
+        return f"{self.cuda_version // 1000}.{self.cuda_version % 1000 // 10}"
+
     def __str__(self) -> str:
         return f"cuda:{self.number} ({self.name})"
 

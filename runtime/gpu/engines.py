@@ -23,6 +23,7 @@ from signrt.runtime.gpu.compiler import (
 from signrt.runtime.gpu.driver import Context, NoGpuError, find_gpu
 from signrt.runtime.gpu.programs import STEP, Program
 from signrt.runtime.gpu.tensorrt_api import RTX, TensorRt, import_tensorrt
+from signrt.runtime.signature import ModelInfo
 from signrt.runtime.storage import cache_folder, changes, file_sha256, locked, write_atomically
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ class EngineFile:
         if not os.access(bundle.folder, os.W_OK):
             self._folders.append(cache_folder() / "engines" / self._graph.sha256[:16])
 
-    def _why_unusable(self, path: Path) -> str:
+    def why_unusable(self, path: Path) -> str:
         if not path.is_file():
             return "there is none yet"
         try:
@@ -63,15 +64,16 @@ class EngineFile:
 
     def find(self) -> Path | None:
         paths = (folder / self.name for folder in self._folders)
-        return next((path for path in paths if not self._why_unusable(path)), None)
+        return next((path for path in paths if not self.why_unusable(path)), None)
 
     def build(self, forced_by: str = "") -> Path:
         path = self._folders[-1] / self.name
         with locked(path.parent):
-            if reason := forced_by or self._why_unusable(path):
+            if reason := forced_by or self.why_unusable(path):
                 log.info("Building %s: %s", self.name, reason)
                 graph = self._bundle.checked_path(self._graph)
-                engine = memoryview(compile_engine(self._trt, graph, self.tensors, self._target))
+                shapes = {name: tensor.shape for name, tensor in self.tensors.items()}
+                engine = memoryview(compile_engine(self._trt, graph, shapes, self._target))
                 write_atomically(path, engine)
                 sidecar = self._key | {"sha256": hashlib.sha256(engine).hexdigest()}
                 write_atomically(_sidecar(path), json.dumps(sidecar, indent=1).encode())
@@ -80,6 +82,12 @@ class EngineFile:
 
 def _sidecar(engine: Path) -> Path:
     return engine.with_name(engine.name + ".json")
+
+
+def stream_programs(info: ModelInfo, windows: Sequence[int] = ()) -> list[Program]:
+    """What streaming needs, and what these windows need besides."""
+    requests = [Request(0, "fp16", window) for window in (None, *windows)]
+    return [STEP, *(Program.backbone(layout) for request in requests for layout in request.layouts(info))]
 
 
 class EngineBuilder:
@@ -103,8 +111,7 @@ class EngineBuilder:
         self._targets = [named_target(self._trt, name.lower()) for name in target_names]
 
     def build(self, bundle: Bundle, precision: str = "fp16", windows: Sequence[int] = ()) -> Iterator[Path]:
-        requests = [Request(0, precision, window) for window in (None, *windows)]
-        programs = [STEP, *(Program.backbone(layout) for r in requests for layout in r.layouts(bundle.info))]
+        programs = stream_programs(bundle.info, windows)
         with ExitStack() as stack:
             if self._gpu is not None:
                 stack.enter_context(stack.enter_context(closing(Context(self._gpu))).current())

@@ -35,6 +35,11 @@ class TensorRt:
 
         self.logger = Logger()
 
+    def run(self, context: Any, stream: int, name: str) -> None:
+        self.errors.clear()
+        # Some failures are only logged.
+        self.check(context.execute_async_v3(stream) and not self.errors, f"run {name}")
+
     def construct(self, class_name: str) -> Any:
         """A Builder or a Runtime, or None: the bindings raise TypeError when TensorRT returns nothing."""
         try:

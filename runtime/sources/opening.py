@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from signrt.runtime.backends.contract import Pixels
 from signrt.runtime.errors import InputError
 from signrt.runtime.settings import Settings
-from signrt.runtime.sources.frames import Frame, RateLimit, Source, checked_pixels
+from signrt.runtime.sources.frames import Frame, RateLimit, Source, checked_pixels, to_model_square
 
 Input = str | os.PathLike[str] | Iterable[Pixels] | Source
 
@@ -22,6 +23,18 @@ def open_source(given: Input, settings: Settings) -> Source:
     if isinstance(given, str | os.PathLike):
         return Source(os.fspath(given), _file_frames(Path(given), settings))
     return Source("<frames>", _array_frames(given, settings))
+
+
+def load_squares(given: Input, settings: Settings, size: int, limit: int) -> tuple[str, Pixels]:
+    """A source's name, and up to `limit` of its frames as the model sees them."""
+    source = open_source(given, settings)
+    crop = source.crop or settings.crop
+    squares = [
+        to_model_square(frame.load(), crop, size, settings.mirror) for frame in islice(source.frames, limit)
+    ]
+    if not squares:
+        raise InputError(f"{source.name} has no frames.")
+    return source.name, np.stack(squares)
 
 
 def _file_frames(path: Path, settings: Settings) -> Iterator[Frame]:

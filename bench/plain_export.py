@@ -1,0 +1,108 @@
+"""What a user would do alone: export the plain Conv3d backbone, and keep the rest of the original's loop."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from signrt.export.graphs import DTYPES, Graph, to_onnx
+from signrt.export.model import FEATURES
+from signrt.export.reference import Reference
+from signrt.runtime.backends.contract import Request
+from signrt.runtime.backends.onnx_runtime import import_onnxruntime, open_session
+from signrt.runtime.gpu.compiler import ShapeRange, compile_engine, targets_for_gpu
+from signrt.runtime.gpu.driver import find_gpu
+from signrt.runtime.gpu.tensorrt_api import import_tensorrt
+from signrt.runtime.signature import Signature, TensorSpec
+
+Backbone = Callable[[Tensor], Tensor]
+
+
+class _Plain(nn.Module):
+    def __init__(self, backbone: nn.Module) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {"features": self.backbone(inputs["frames"])}
+
+
+def plain_backbone(reference: Reference, backend: str, request: Request, lengths: list[int]) -> Backbone:
+    """Takes and gives FP32 tensors on the reference's device."""
+    dtype = getattr(torch, DTYPES[request.precision])
+    module = copy.deepcopy(reference.model.cnn).to(dtype)
+    run: Backbone = module
+    if backend != "torch":
+        with _exported(module.cpu(), reference, DTYPES[request.precision]) as path:
+            run = (
+                _tensorrt(path, reference, request, lengths)
+                if backend == "tensorrt"
+                else _onnxruntime(path, request)
+            )
+    return lambda frames: run(frames.to(dtype)).float()
+
+
+@contextmanager
+def _exported(module: nn.Module, reference: Reference, dtype: str) -> Iterator[Path]:
+    size, cells = reference.info.input_size, reference.info.map_size
+    signature = Signature(
+        (TensorSpec("frames", dtype, ("frames", 3, size, size)),),
+        (TensorSpec("features", dtype, ("frames", FEATURES, cells, cells)),),
+    )
+    with TemporaryDirectory(prefix="signrt-") as folder:
+        path = Path(folder) / "plain.onnx"
+        path.write_bytes(to_onnx(Graph(_Plain(module).eval(), signature)))
+        yield path
+
+
+def _features_like(frames: Tensor) -> Tensor:
+    return frames.new_empty(len(frames), FEATURES, frames.shape[2] // 16, frames.shape[3] // 16)
+
+
+def _onnxruntime(path: Path, request: Request) -> Backbone:
+    session = open_session(import_onnxruntime(request), path, request)
+
+    def run(frames: Tensor) -> Tensor:
+        features, binding = _features_like(frames), session.io_binding()
+        device = frames.device.type, request.gpu or 0, np.dtype(DTYPES[request.precision]).type
+        binding.bind_input("frames", *device, tuple(frames.shape), frames.data_ptr())
+        binding.bind_output("features", *device, tuple(features.shape), features.data_ptr())
+        if frames.is_cuda:
+            torch.cuda.synchronize(frames.device)
+        session.run_with_iobinding(binding)
+        return features
+
+    return run
+
+
+def _tensorrt(path: Path, reference: Reference, request: Request, lengths: list[int]) -> Backbone:
+    trt, size = import_tensorrt(), reference.info.input_size
+    shapes = ShapeRange(
+        *((n, 3, size, size) for n in (min(lengths), sum(lengths) // len(lengths), max(lengths)))
+    )
+    with torch.cuda.device(request.gpu):
+        serialized = compile_engine(
+            trt, path, {"frames": shapes}, targets_for_gpu(trt, find_gpu(request.gpu or 0))[0]
+        )
+        runtime = trt.check(trt.construct("Runtime"), "start")
+        engine = trt.check(runtime.deserialize_cuda_engine(serialized), "load the plain backbone")
+        context = trt.check(engine.create_execution_context(), "prepare the plain backbone")
+        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+
+    def run(frames: Tensor) -> Tensor:
+        features = _features_like(frames)
+        with torch.cuda.device(request.gpu):
+            trt.check(context.set_input_shape("frames", tuple(frames.shape)), "take this clip length")
+            for name, tensor in (("frames", frames), ("features", features)):
+                trt.check(context.set_tensor_address(name, tensor.data_ptr()), f"bind {name}")
+            stream.wait_stream(torch.cuda.current_stream())
+            trt.run(context, stream.cuda_stream, "the plain backbone")
+            stream.synchronize()
+        return features
+
+    return run

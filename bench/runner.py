@@ -1,0 +1,57 @@
+"""Runs suites and gathers their report."""
+
+import logging
+from collections.abc import Callable, Sequence
+from datetime import datetime, timezone
+
+import torch
+
+from signrt.bench.arena import Arena, Options
+from signrt.bench.machine import MEGABYTE, describe_machine, describe_versions, peak_megabytes
+from signrt.bench.report import Report, Row
+from signrt.bench.suites import files, latency, pipeline, streams, throughput, windows
+from signrt.export import Checkpoint
+from signrt.runtime.errors import InputError
+
+log = logging.getLogger(__name__)
+SUITES: dict[str, Callable[[Arena], list[Row]]] = {
+    module.SUITE: module.run for module in (throughput, windows, latency, streams, pipeline, files)
+}
+DEFAULT_SUITES = ("throughput", "windows", "latency", "streams")
+BASELINE_NOTE = (
+    "The baseline is the original program's structure: eager PyTorch in FP32, flow on one core, and live a "
+    "13-frame window unless the case names another. Ratios are to the baseline of this run."
+)
+
+
+def run_benchmarks(checkpoint: Checkpoint, suites: Sequence[str], options: Options) -> Report:
+    if unknown := [suite for suite in suites if suite not in SUITES]:
+        raise InputError(
+            f"There is no suite {unknown[0]!r}. Choose from {', '.join(SUITES)}, or `compare A B`."
+        )
+    rows = []
+    with Arena(checkpoint, options) as arena:
+        weights = "seeded, untrained weights" if checkpoint.untrained else checkpoint.path.name
+        origin = "synthetic clips" if options.dataset is None else f"clips from {options.dataset.path.name}"
+        protocol = {
+            "model": f"{arena.info.architecture} at {arena.info.input_size} px, {weights}",
+            "clips": f"{len(arena.clips)} {origin}, {sum(map(len, arena.clips))} frames",
+            "protocol": "full" if options.full else "sampled; --full runs all of it",
+        }
+        log.info("Timing %s on %s", protocol["model"], protocol["clips"])
+        for suite in dict.fromkeys(suites or DEFAULT_SUITES):
+            log.info("Suite: %s", suite)
+            rows += SUITES[suite](arena)
+        protocol["peak memory"] = f"{peak_megabytes():,.0f} MB, with the baseline and every back end loaded"
+        if arena.gpu is not None:
+            free, total = torch.cuda.mem_get_info(arena.gpu)
+            protocol["GPU memory"] = f"{(total - free) / MEGABYTE:,.0f} MB in use at the end"
+    created = datetime.now(timezone.utc).isoformat(timespec="seconds")
+    return Report(
+        created,
+        describe_machine(arena.gpu),
+        describe_versions(),
+        protocol,
+        rows,
+        [BASELINE_NOTE, *arena.notes],
+    )

@@ -1,0 +1,91 @@
+"""Processing time for each frame at camera pace, and the time to start."""
+
+import os
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from signrt.bench.arena import Arena, with_ratios
+from signrt.bench.baseline import BaselineWindow
+from signrt.bench.report import BASELINE, Row
+from signrt.bench.start import start_request
+from signrt.runtime import Stream
+from signrt.runtime.backends.contract import Pixels
+
+SUITE, TOTAL = "latency", "all processing"
+CAMERA_FPS, BASELINE_WINDOW, ROUNDS = 30, 13, 2
+STAGES = {"resize": "crop and resize", "model": "model, with transfers", "decode": "decoding", "flow": "flow"}
+
+
+def run(arena: Arena) -> list[Row]:
+    count = 150 if arena.full else 45 if arena.gpu is not None else 10  # In each round.
+    lives: dict[str, tuple[Stream | BaselineWindow, int]] = {
+        BASELINE: (
+            BaselineWindow(arena.baseline, BASELINE_WINDOW),
+            count if arena.gpu is not None else count // 10,
+        )
+    }
+    frames = iter(arena.frames())
+    if arena.gpu is not None:
+        lives[BASELINE][0].push(next(frames))
+    for contender, _, recognizer in arena.entrants:
+        stream = recognizer.stream()
+        stream.push(np.stack([next(frames) for _ in range(arena.info.look_ahead + 1)]))
+        lives[str(contender)] = stream, count
+    samples: dict[tuple[str, str], list[float]] = defaultdict(list)
+    for _ in range(ROUNDS):
+        for subject, (live, pushes) in lives.items():
+            for case, seconds in _at_camera_pace(live, frames, pushes):
+                samples[case, subject].append(1000 * seconds)
+    rows = [_row(arena, *key, milliseconds) for key, milliseconds in samples.items()]
+    return with_ratios([*rows, *_starts(arena)], {"cold start": "warm start"})
+
+
+def _at_camera_pace(
+    live: Stream | BaselineWindow, frames: Iterator[Pixels], count: int
+) -> Iterator[tuple[str, float]]:
+    for _ in range(count):
+        frame, began = next(frames), time.perf_counter()
+        live.push(frame)
+        spent = time.perf_counter() - began
+        yield TOTAL, spent
+        yield from ((STAGES[stage], seconds) for stage, seconds in live.timings._asdict().items())
+        time.sleep(max(1 / CAMERA_FPS - spent, 0))
+
+
+def _row(arena: Arena, case: str, subject: str, milliseconds: list[float]) -> Row:
+    p90, p99 = np.percentile(milliseconds, [90, 99]).tolist()
+    row = replace(Row.of(SUITE, case, subject, "ms", milliseconds, p90=p90, p99=p99), note="")
+    if case == TOTAL:
+        lag = BASELINE_WINDOW // 2 if subject == BASELINE else arena.info.look_ahead
+        return replace(
+            row, note=f"plus a look-ahead of {lag} frames, {1000 * lag / CAMERA_FPS:.0f} ms at 30 FPS"
+        )
+    return replace(row, note="beside the model") if case == "flow" and subject != BASELINE else row
+
+
+def _starts(arena: Arena) -> Iterator[Row]:
+    """From a new process to the text of a two-frame clip. A cold start has an empty cache."""
+
+    def start(case: str, subject: str, environment: dict[str, str]) -> Iterator[Row]:
+        request = start_request(arena.checkpoint, subject, arena.device)
+        command, began = [sys.executable, "-m", "signrt.bench.start"], time.perf_counter()
+        child = subprocess.run(command, input=request, capture_output=True, env=os.environ | environment)
+        if child.returncode:
+            arena.note(f"No {case} for {subject}: {child.stderr.decode(errors='replace').strip()[-300:]}")
+        else:
+            seconds = time.perf_counter() - began
+            yield Row.of(SUITE, case, subject, "s", [seconds], peak_MB=round(float(child.stdout.split()[-1])))
+
+    subjects = [str(entrant.contender) for entrant in arena.entrants]
+    for subject in [BASELINE, *subjects] if arena.thorough else [BASELINE, subjects[0]]:
+        yield from start("warm start", subject, {})
+    if not subjects[0].endswith("int8"):
+        with TemporaryDirectory(prefix="signrt-") as empty:
+            yield from start("cold start", subjects[0], {"SIGNRT_CACHE": empty})

@@ -1,0 +1,82 @@
+"""The most that the CPU can feed a GPU: the pipeline around a back end that does no work."""
+
+import importlib.util
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from time import process_time
+
+from signrt.bench.arena import Arena, rate, with_ratios
+from signrt.bench.bare import idle_recognizer
+from signrt.bench.report import BASELINE, Row
+from signrt.export.reference import clip_priors
+from signrt.runtime import Recognizer, Settings
+from signrt.runtime.motion import farneback, flow_input
+from signrt.runtime.sources.frames import to_model_square
+from signrt.runtime.sources.opening import open_source
+
+SUITE, SUBJECT, BUDGET_SECONDS = "pipeline", "signrt without a model", 10
+FRAMES_PER_CORE, VIDEO_FRAMES = 500, 120
+VIDEO_SIZES = ((224, 224), (1920, 1080))
+
+
+def run(arena: Arena) -> list[Row]:
+    with idle_recognizer(arena.info) as recognizer:
+        rows = _in_memory(arena, recognizer)
+        if importlib.util.find_spec("av") is None:
+            arena.note("No figures for video files: PyAV is not installed.")
+            return rows
+        return rows + [_video(arena, recognizer, *size) for size in VIDEO_SIZES]
+
+
+def _in_memory(arena: Arena, recognizer: Recognizer) -> list[Row]:
+    frames = list(arena.frames(FRAMES_PER_CORE * recognizer.threads))
+    pairs = list(pairwise(map(flow_input, frames)))
+
+    def flow_alone() -> None:
+        def share(worker: int) -> None:
+            for pair in pairs[worker :: recognizer.threads]:
+                farneback(*pair)
+
+        with ThreadPoolExecutor(recognizer.threads) as pool:
+            list(pool.map(share, range(recognizer.threads)))
+
+    tasks = [
+        lambda: {BASELINE: rate(len(pairs), flow_alone)},
+        lambda: {SUBJECT: rate(len(frames), lambda: recognizer.transcribe(frames))},
+    ]
+    samples = arena.take_turns(tasks, BUDGET_SECONDS)
+    baseline, ours = (
+        Row.of(SUITE, "frames in memory", name, "FPS", values) for name, values in samples.items()
+    )
+    return with_ratios([replace(baseline, note="Farneback alone, on every core"), ours])
+
+
+def _video(arena: Arena, recognizer: Recognizer, width: int, height: int) -> Row:
+    from signrt.bench.videos import synthetic_video
+
+    with synthetic_video(VIDEO_FRAMES, width, height) as path:
+        tasks = [lambda: {SUBJECT: rate(VIDEO_FRAMES, lambda: recognizer.transcribe(path))}]
+        samples = arena.take_turns(tasks, BUDGET_SECONDS)[SUBJECT]
+        return Row.of(
+            SUITE, f"H.264, {width}x{height}", SUBJECT, "FPS", samples, **_shares(arena, recognizer, path)
+        )
+
+
+def _shares(arena: Arena, recognizer: Recognizer, path: Path) -> dict[str, float]:
+    """Each stage's percentage of the CPU time, with the stages run one after another."""
+    size, marks = arena.info.input_size, [process_time()]
+    frames = list(open_source(path, Settings()).frames)
+    marks.append(process_time())
+    squares = [to_model_square(frame.load(), "centre", size) for frame in frames]
+    marks.append(process_time())
+    clip_priors(squares, arena.info)
+    marks.append(process_time())
+    recognizer.transcribe([squares[0]] * len(squares))  # A still picture skips the flow.
+    marks.append(process_time())
+    names = ("decoding_%", "converting_and_resizing_%", "flow_%", "the_rest_%")
+    return {
+        name: round(100 * (b - a) / (marks[-1] - marks[0]))
+        for name, (a, b) in zip(names, pairwise(marks), strict=True)
+    }

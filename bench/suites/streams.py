@@ -1,0 +1,72 @@
+"""How many 30 FPS streams the machine holds."""
+
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from signrt.bench.arena import Arena, with_ratios
+from signrt.bench.baseline import BaselineWindow
+from signrt.bench.report import BASELINE, Row
+from signrt.runtime import Recognizer, Stream
+
+SUITE = "streams"
+CAMERA_FPS, BOUND_SECONDS, MAX_STREAMS, BASELINE_WINDOW = 30, 0.1, 512, 13
+CASE = f"30 FPS, every frame within {BOUND_SECONDS * 1000:.0f} ms"
+Live = Stream | BaselineWindow
+
+
+def run(arena: Arena) -> list[Row]:
+    def filled(recognizer: Recognizer) -> Stream:
+        stream = recognizer.stream()
+        stream.push(np.stack(list(arena.frames(arena.info.look_ahead))))
+        return stream
+
+    makers: dict[str, Callable[[], Live]] = {
+        BASELINE: partial(BaselineWindow, arena.baseline, BASELINE_WINDOW)
+    }
+    makers |= {str(entrant.contender): partial(filled, entrant.recognizer) for entrant in arena.entrants}
+    rows = []
+    for subject, make in makers.items():
+        held, worst = _search(partial(_worst_delay, arena, make))
+        note = "" if held else "one stream falls behind"
+        rows.append(
+            replace(Row.of(SUITE, CASE, subject, "streams", [held], worst_ms=1000 * worst), note=note)
+        )
+    return with_ratios(rows)
+
+
+def _search(worst_delay: Callable[[int], float]) -> tuple[int, float]:
+    """The largest count within the bound, to a tenth, and its worst delay: doubling, then halving the gap."""
+    held, failed, delays = 0, MAX_STREAMS + 1, {}
+    while failed - held > max(1, held // 10):
+        count = min(max(1, 2 * held), (held + failed) // 2)
+        delays[count] = worst_delay(count)
+        held, failed = (count, failed) if delays[count] <= BOUND_SECONDS else (held, count)
+    return held, delays[max(held, 1)]
+
+
+def _worst_delay(arena: Arena, make: Callable[[], Live], count: int) -> float:
+    """Delay runs from when a camera would deliver a frame, so a backlog counts."""
+    frames = list(arena.frames(CAMERA_FPS * (4 if arena.full else 2)))
+    lives, late = [make() for _ in range(count)], threading.Event()
+    began = time.perf_counter() + 0.05
+
+    def camera(number: int) -> float:
+        worst = 0.0
+        for index, frame in enumerate(frames):
+            due = began + (index + number / count) / CAMERA_FPS
+            if late.wait(max(due - time.perf_counter(), 0)):
+                break
+            lives[number].push(frame)
+            worst = max(worst, time.perf_counter() - due)
+            if worst > BOUND_SECONDS:
+                late.set()
+        return worst
+
+    with ThreadPoolExecutor(count) as cameras:
+        return max(cameras.map(camera, range(count)))

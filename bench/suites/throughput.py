@@ -1,0 +1,97 @@
+"""The author's 229 FPS test."""
+
+from collections.abc import Callable
+from functools import partial
+from time import perf_counter
+
+import cv2
+import numpy as np
+
+from signrt.bench.arena import Arena, Entrant, rate, with_ratios
+from signrt.bench.bare import run_model_alone
+from signrt.bench.baseline import run_clip
+from signrt.bench.plain_export import Backbone, plain_backbone
+from signrt.bench.report import BASELINE, Row
+from signrt.runtime.backends.contract import Pixels, Request
+from signrt.runtime.errors import BackendError
+from signrt.runtime.sources.frames import Frame, Source
+from signrt.runtime.sources.pictures import decode_picture
+
+SUITE = "throughput"
+SINGLE, FULL, JPEG, MODEL = "a clip at a time", "pipeline full", "with JPEG decoding", "model alone"
+BUDGET_SECONDS = 40
+GPU_REPEATS = 10  # A GPU needs more frames than one pass has for its pipeline to fill.
+AUTHOR = Row(
+    SUITE, SINGLE, "the author's figure", "FPS", 229.2, note="his own, on a TITAN RTX and a Core i7-6700K"
+)
+Rates = dict[tuple[str, str], float]
+
+
+def run(arena: Arena) -> list[Row]:
+    jpegs = [[cv2.imencode(".jpg", frame[..., ::-1])[1].tobytes() for frame in clip] for clip in arena.clips]
+    run_clip(arena.baseline, arena.clips[0][: None if arena.thorough else 2])
+    tasks: list[Callable[[], Rates]] = [partial(_baseline, arena, jpegs)]
+    tasks += [partial(_entrant, arena, entrant, jpegs) for entrant in arena.entrants]
+    tasks += [partial(_plain, arena, *rival) for rival in _plain_exports(arena).items()]
+    samples = arena.take_turns(tasks, BUDGET_SECONDS)
+    rows = [Row.of(SUITE, case, subject, "FPS", values) for (case, subject), values in samples.items()]
+    return with_ratios([*rows, AUTHOR])
+
+
+def _baseline(arena: Arena, jpegs: list[list[bytes]]) -> Rates:
+    results = [run_clip(arena.baseline, clip) for clip in arena.clips]
+    began = perf_counter()
+    for jpeg in (jpeg for clip in jpegs for jpeg in clip):
+        cv2.cvtColor(
+            np.asarray(cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)), cv2.COLOR_BGR2RGB
+        )
+    reading = perf_counter() - began + sum(result.normalising for result in results)
+    frames, clocked = sum(map(len, arena.clips)), sum(result.clocked for result in results)
+    seconds = {SINGLE: clocked, FULL: clocked, JPEG: clocked + reading, MODEL: sum(r.model for r in results)}
+    return {(case, BASELINE): frames / spent for case, spent in seconds.items()}
+
+
+def _entrant(arena: Arena, entrant: Entrant, jpegs: list[list[bytes]]) -> Rates:
+    recognizer, repeats = entrant.recognizer, 1 if arena.gpu is None else GPU_REPEATS
+    clips: list[Pixels] = arena.clips * repeats
+    sources = (
+        Source(
+            "JPEGs",
+            [Frame(partial(decode_picture, jpeg, "A JPEG"), index) for index, jpeg in enumerate(clip)],
+        )
+        for clip in jpegs * repeats
+    )
+    work: dict[str, Callable[[], object]] = {
+        SINGLE: lambda: [recognizer.transcribe(clip) for clip in clips],
+        FULL: lambda: list(recognizer.transcribe_many(clips)),
+        JPEG: lambda: list(recognizer.transcribe_many(sources)),
+        MODEL: lambda: run_model_alone(entrant.backend, clips),
+    }
+    return {(case, str(entrant.contender)): rate(sum(map(len, clips)), task) for case, task in work.items()}
+
+
+def _plain_exports(arena: Arena) -> dict[str, Backbone]:
+    rivals, clip = {}, arena.clips[0]
+    expected, lengths = arena.reference.probabilities(clip), [len(clip) for clip in arena.clips]
+    for contender in (entrant.contender for entrant in arena.entrants):
+        # Plain torch in FP32 is the baseline itself, and on a GPU a user would export in FP16.
+        if contender.precision != ("fp32" if arena.gpu is None else "fp16") or str(contender) == "torch fp32":
+            continue
+        name = f"plain Conv3d export, {contender}"
+        try:
+            backbone = plain_backbone(
+                arena.baseline, contender.backend, Request(arena.gpu, contender.precision), lengths
+            )
+            if problem := contender.disagreement(
+                run_clip(arena.baseline, clip, backbone).probabilities, expected
+            ):
+                raise BackendError(problem)
+            rivals[name] = backbone
+        except BackendError as error:
+            arena.note(f"No figure for the {name}: {error}")
+    return rivals
+
+
+def _plain(arena: Arena, name: str, backbone: Backbone) -> Rates:
+    clocked = sum(run_clip(arena.baseline, clip, backbone).clocked for clip in arena.clips)
+    return {(SINGLE, name): sum(map(len, arena.clips)) / clocked}

@@ -1,0 +1,24 @@
+"""Synthetic video files."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import av
+
+from signrt.export.synthetic import synthetic_frames
+
+
+@contextmanager
+def synthetic_video(count: int, width: int, height: int) -> Iterator[Path]:
+    """H.264 at 30 FPS."""
+    with TemporaryDirectory(prefix="signrt-") as folder:
+        path = Path(folder) / "synthetic.mp4"
+        with av.open(str(path), "w") as container:
+            stream = container.add_stream("libx264", 30, {"preset": "veryfast"}, width=width, height=height)
+            assert isinstance(stream, av.VideoStream)
+            for frame in synthetic_frames(count, width, height):
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
+            container.mux(stream.encode())
+        yield path

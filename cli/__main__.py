@@ -1,0 +1,3 @@
+from signrt.cli.app import main
+
+main()

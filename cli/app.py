@@ -1,0 +1,79 @@
+"""The `signrt` command."""
+
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from importlib import metadata
+from typing import Annotated
+
+import typer
+
+from signrt.cli import bench, bundles, evaluate, machine, transcribe, verify
+from signrt.cli.terminal import report_error, show_logs
+from signrt.runtime import SignrtError
+
+INTERRUPTED = 130
+GRACE_SECONDS = 1.0
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+for command in (
+    transcribe.transcribe,
+    bundles.export,
+    bundles.build,
+    verify.verify,
+    evaluate.evaluate,
+    bench.bench,
+    machine.doctor,
+    machine.cache,
+):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"signrt {metadata.version('signrt')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Fast inference for MiCT-RANet, a video model that reads ASL fingerspelling."""
+    show_logs()
+
+
+def _exit_soon_after_interrupt() -> None:
+    """Python cannot raise KeyboardInterrupt inside an engine build or a long run, so a thread ends those."""
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    signal.set_wakeup_fd(writer.fileno())
+
+    def watch() -> None:
+        with reader, writer:
+            while reader.recv(1)[0] != signal.SIGINT:
+                pass
+            time.sleep(GRACE_SECONDS)
+            if sys.stderr.isatty():
+                os.write(2, b"\x1b[?25h\n")  # A progress bar hides the cursor.
+            os._exit(INTERRUPTED)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def main() -> None:
+    _exit_soon_after_interrupt()
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+    try:
+        app()
+    except SignrtError as error:
+        sys.exit(report_error(str(error)))
+    except OSError as error:
+        sys.exit(report_error(f"{error.filename}: {error.strerror}." if error.filename else str(error)))
+    except MemoryError:
+        sys.exit(report_error("The machine ran out of memory. Lower --threads, --window or --size."))

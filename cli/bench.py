@@ -1,0 +1,80 @@
+"""`signrt bench`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from signrt.bench.datasets import open_dataset
+from signrt.bench.files import check_report_path, save_report
+from signrt.bench.report import Report
+from signrt.bench.tables import Table, comparison_tables, report_tables, to_markdown
+from signrt.cli.options import DeviceOptions, ModelOptions, expand_option_groups
+from signrt.cli.terminal import print_table, printable
+from signrt.export import Checkpoint
+from signrt.export.checkpoint import SeededCheckpoint, require_packages
+from signrt.runtime.errors import InputError
+
+Format = Literal["table", "json", "markdown"]
+SUITES_HELP = (
+    "throughput, windows, latency, streams (the default four), pipeline, files; or: compare A.json B.json"
+)
+
+
+@expand_option_groups
+def bench(
+    source: ModelOptions,
+    hardware: DeviceOptions,
+    suites: Annotated[list[str] | None, Argument(help=SUITES_HELP, show_default=False)] = None,
+    full: Annotated[bool, Option("--full", help="Run the whole protocol instead of a sample.")] = False,
+    architecture: Annotated[str, Option(help="Without -m: v1-34, v1-18, v2-medium or v2-large.")] = "v1-34",
+    dataset: Annotated[Path | None, Option(help="Take the clips from this data set.")] = None,
+    frames: Annotated[Path | None, Option(help="The data set's folder of clips.")] = None,
+    output_format: Annotated[Format, Option("--format")] = "table",
+    output: Annotated[
+        list[Path] | None, Option("--output", "-o", help="Also save as .json, .md, or a .svg or .png chart.")
+    ] = None,
+) -> None:
+    """Measure speed beside the original program's structure. Needs no checkpoint and no data."""
+    if suites and suites[0] == "compare":
+        if len(suites) != 3 or output:
+            raise InputError(
+                "Compare two saved results with `signrt bench compare A.json B.json [--format ...]`."
+            )
+        _print(comparison_tables(*(Report.read(Path(name)) for name in suites[1:])), [], output_format)
+        return
+    for path in output or []:
+        check_report_path(path)
+    model = source.prepare() if source.model or source.conf else SeededCheckpoint(architecture, source.size)
+    if not isinstance(model, Checkpoint):
+        raise InputError(
+            "The baseline needs the checkpoint, not a bundle. Or leave out -m: weights do not affect speed."
+        )
+    require_packages("torch", "psutil", extra="bench")
+    from signrt.bench.arena import Options
+    from signrt.bench.runner import run_benchmarks
+
+    data = open_dataset(dataset, frames) if dataset else None
+    report = run_benchmarks(
+        model, suites or [], Options(hardware.backend, hardware.device, hardware.precision, full, data)
+    )
+    if output_format == "json":
+        print(report.to_json())
+    else:
+        _print(report_tables(report), report.notes, output_format)
+    for path in output or []:
+        save_report(report, path)
+
+
+def _print(tables: Sequence[Table], notes: Sequence[str], output_format: Format) -> None:
+    if output_format == "markdown":
+        print(to_markdown(tables, notes), end="")
+    elif output_format == "json":
+        print(json.dumps([table._asdict() for table in tables]))
+    else:
+        for table in tables:
+            print_table(*table)
+        for note in notes:
+            print(printable(note))

@@ -1,0 +1,131 @@
+"""Options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Option
+
+from signrt.cli.terminal import log
+from signrt.export import Checkpoint, prepare
+from signrt.export.int8 import MAX_DRIFT, calibrate
+from signrt.export.conf import read_conf
+from signrt.runtime import Recognizer, Settings
+from signrt.runtime.bundle import Bundle
+from signrt.runtime.errors import InputError
+from signrt.runtime.settings import DEFAULT_FPS, parse_crop
+
+NO_MODEL = """A model is needed: give a checkpoint or a bundle with -m.
+signrt has no trained weights. Florent Mahoudeau links his from the README of
+https://github.com/fmahoudeau/MiCT-RANet-ASL-FingerSpelling; download one in a browser:
+  MiCT-RANet18_FSBoard_Medium_47m_224p.pth    for a webcam or a phone (his choice)
+  MiCT-RANet18_ChicagoFS_Large_69m_224p.pth   for online video
+  MiCT-RANet34.pth                            the 2020 model: the fastest, with the least lag"""
+
+
+def expand_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows typer the fields of a command's dataclass parameters, as options of the command itself."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def wrapper(**values: Any) -> None:
+        built = {
+            name: groups[name](**{field: values.pop(field) for field in fields[name]}) for name in groups
+        }
+        command(**values, **built)
+
+    flat = [p for name in own for p in (fields[name].values() if name in groups else [own[name]])]
+    wrapper.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {p.name: p.annotation for p in flat}
+    return wrapper
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    model: Annotated[Path | None, Option("--model", "-m", help="A checkpoint or a bundle.")] = None
+    size: Annotated[int | None, Option(help="Input size in pixels. Default: from the file name, or 224.")] = (
+        None
+    )
+    conf: Annotated[Path | None, Option(help="The author's conf.ini: alphabet, size and normalisation.")] = (
+        None
+    )
+
+    def prepare(self) -> Checkpoint | Bundle:
+        path = self.model or (read_conf(self.conf).checkpoint if self.conf else None)
+        if path is None:
+            raise InputError(NO_MODEL)
+        return prepare(path, size=self.size, conf=self.conf)
+
+
+@dataclass(frozen=True)
+class ReadingOptions:
+    decoder: Annotated[Literal["beam", "greedy"], Option(help="How scores become text.")] = "beam"
+    beam_size: Annotated[int, Option(help="Hypotheses that beam search keeps.")] = 5
+    flow_span: Annotated[int, Option(help="Flows averaged in each motion prior (odd).")] = 3
+    fps: Annotated[float, Option(help="Most frames a second to take from a video; 0 takes all.")] = (
+        DEFAULT_FPS
+    )
+    crop: Annotated[str, Option(help="centre (the centre square), none, or X,Y,WIDTH,HEIGHT.")] = "centre"
+    mirror: Annotated[bool, Option("--mirror", help="Mirror the picture, for a left-handed signer.")] = False
+    denoise: Annotated[bool, Option("--denoise", help="Denoise the picture that flow sees.")] = False
+
+    def settings(self, keep_probabilities: bool = False) -> Settings:
+        fields: dict[str, Any] = vars(self) | {"crop": parse_crop(self.crop)}
+        return Settings(**fields, keep_probabilities=keep_probabilities)
+
+
+@dataclass(frozen=True)
+class CalibrationOptions:
+    calibrate: Annotated[
+        list[Path] | None, Option(help="A clip of signing to calibrate INT8 on. Repeat it for more.")
+    ] = None
+    max_drift: Annotated[float, Option(min=0, help="Percent of held-out letters that INT8 may change.")] = (
+        MAX_DRIFT
+    )
+
+    def check(self, precision: str) -> None:
+        if self.calibrate and precision != "int8":
+            raise InputError("--calibrate goes with --precision int8.")
+
+    def apply(self, bundle: Bundle, settings: Settings) -> Bundle:
+        return calibrate(bundle, self.calibrate, settings, self.max_drift) if self.calibrate else bundle
+
+
+@dataclass(frozen=True)
+class DeviceOptions:
+    backend: Annotated[
+        Literal["auto", "tensorrt", "onnxruntime", "torch"], Option(help="auto takes the first that works.")
+    ] = "auto"
+    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto"
+    precision: Annotated[
+        Literal["auto", "fp32", "fp16", "int8"], Option(help="auto is fp16 on a GPU and fp32 on the CPU.")
+    ] = "auto"
+
+
+@dataclass(frozen=True)
+class RunOptions(CalibrationOptions, DeviceOptions):
+    threads: Annotated[int | None, Option(min=1, help="CPU threads. Default: every core.")] = None
+    window: Annotated[
+        int | None, Option(help="Window mode: read each frame from the W frames around it.")
+    ] = None
+
+    def open(
+        self, model: Checkpoint | Bundle, settings: Settings, allow_untrained: bool = False
+    ) -> Recognizer:
+        self.check(self.precision)
+        recognizer = Recognizer(
+            self.apply(model.bundle("int8"), settings) if self.calibrate else model,
+            backend=self.backend,
+            device=self.device,
+            precision=self.precision,
+            window=self.window,
+            threads=self.threads,
+            allow_untrained=allow_untrained,
+        )
+        log.info("Using %s", recognizer.description)
+        return recognizer

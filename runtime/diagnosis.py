@@ -1,0 +1,177 @@
+"""What this machine can run, and how to fix what it cannot."""
+
+import importlib.util
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+from typing import Literal
+
+from signrt.runtime import probes
+from signrt.runtime.bundle import Bundle
+from signrt.runtime.errors import BackendError
+from signrt.runtime.gpu.compiler import rtx_targets, targets_for_gpu
+from signrt.runtime.gpu.driver import Gpu, NoGpuError, find_gpu
+from signrt.runtime.gpu.engines import EngineFile, stream_programs
+from signrt.runtime.gpu.tensorrt_api import import_tensorrt
+from signrt.runtime.storage import cache_folder, folder_size
+
+CUDA_13_DRIVER = 13000
+FEATURES = {
+    "export": ("torch", "onnx", "onnxscript", "safetensors"),
+    "bench": ("h5py", "matplotlib", "psutil"),
+}
+Probe = Callable[[int | None], str]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`absent` is something optional that is not there; `problem` is something that is there and wrong."""
+
+    subject: str
+    status: Literal["ok", "absent", "problem"]
+    detail: str
+    fix: str = ""
+
+
+def installed_versions(pattern: str) -> dict[str, str]:
+    found = ((re.sub(r"[_.]", "-", str(d.name).lower()), d.version) for d in metadata.distributions())
+    return {name: version for name, version in sorted(found) if re.fullmatch(pattern, name)}
+
+
+def _install(extra: str) -> str:
+    return f'In signrt\'s folder: pip install ".[{extra}]"'
+
+
+def diagnose(torch_probe: Probe, bundle: Bundle | None = None) -> Iterator[Finding]:
+    gpu = None
+    try:
+        gpu = find_gpu(0)
+        yield Finding(
+            "GPU", "ok", f"{gpu.name}, compute capability {gpu.capability / 10}, driver for CUDA {gpu.cuda}"
+        )
+    except NoGpuError as error:
+        yield Finding("GPU", "absent", str(error))
+    except BackendError as error:
+        yield Finding(
+            "GPU", "problem", str(error), "Install NVIDIA's driver and reboot, then check with: nvidia-smi"
+        )
+    cuda_extra = "cu12" if gpu and gpu.cuda_version < CUDA_13_DRIVER else "cu13"
+    yield from _clashes(gpu)
+    yield from _tensorrt(gpu, cuda_extra, bundle)
+    yield from _onnxruntime(gpu, cuda_extra)
+    if importlib.util.find_spec("torch"):
+        yield _try("PyTorch, CPU", partial(torch_probe, None), "pip install --force-reinstall torch")
+        if gpu:
+            fix = "Install the CUDA build that https://pytorch.org/get-started gives for your driver."
+            yield _try("PyTorch, CUDA", partial(torch_probe, 0), fix, "absent")
+    for extra, modules in FEATURES.items():
+        missing = [module for module in modules if importlib.util.find_spec(module) is None]
+        detail = f"Missing {', '.join(missing)}" if missing else "Installed"
+        yield Finding(
+            f"Extra: {extra}", "absent" if missing else "ok", detail, _install(extra) if missing else ""
+        )
+    yield _cameras()
+    yield _cache()
+
+
+def _try(
+    subject: str, probe: Callable[[], str], fix: str, failure: Literal["absent", "problem"] = "problem"
+) -> Finding:
+    try:
+        return Finding(subject, "ok", probe())
+    except Exception as error:  # A broken install can raise anything, and the other checks must still run.
+        return Finding(subject, failure, str(error), fix)
+
+
+def _clashes(gpu: Gpu | None) -> Iterator[Finding]:
+    runtimes = installed_versions(r"onnxruntime(-gpu|-directml|-openvino)?")
+    if len(runtimes) > 1:
+        keep = '"onnxruntime-gpu[cuda,cudnn]"' if gpu else "onnxruntime"
+        fix = f"pip uninstall -y {' '.join(runtimes)} && pip install {keep}"
+        yield Finding("Packages", "problem", f"{' and '.join(runtimes)} overwrite each other's files.", fix)
+    opencvs = installed_versions(r"opencv(-contrib)?-python(-headless)?")
+    if len(opencvs) > 1:
+        fix = f"pip uninstall -y {' '.join(opencvs)} && pip install opencv-python-headless"
+        yield Finding("Packages", "problem", f"{' and '.join(opencvs)} overwrite each other's files.", fix)
+    for_cuda_13 = installed_versions(r"(tensorrt|nvidia)-.*cu13.*")
+    if gpu and gpu.cuda_version < CUDA_13_DRIVER and for_cuda_13:
+        detail = f"The driver supports CUDA {gpu.cuda}, too old for {', '.join(for_cuda_13)}."
+        fix = f"Update the driver to 580 or later. Or: pip uninstall -y {' '.join(for_cuda_13)}. {_install('cu12')}"
+        yield Finding("Driver", "problem", detail, fix)
+
+
+def _tensorrt(gpu: Gpu | None, cuda_extra: str, bundle: Bundle | None) -> Iterator[Finding]:
+    try:
+        trt = import_tensorrt()
+    except BackendError as error:
+        yield Finding("TensorRT", "absent", str(error), _install(cuda_extra))
+        return
+    name = f"{trt.name} {trt.version}"
+    if gpu is None:
+        yield Finding("TensorRT", "absent", f"{name} is installed, but running an engine needs a GPU.")
+        return
+    supported = not trt.is_rtx or f"sm{gpu.capability}" in rtx_targets(trt)
+    if not supported:
+        detail = f"{name} does not support this GPU (sm{gpu.capability}), only {', '.join(rtx_targets(trt))}."
+        yield Finding("TensorRT", "problem", detail, _install("tensorrt"))
+    else:
+        yield _try("TensorRT", partial(probes.probe_tensorrt, trt, gpu), _install(cuda_extra))
+    if bundle is not None and bundle.find("backbone", "fp16"):
+        for program in stream_programs(bundle.info):
+            files = [EngineFile(trt, bundle, "fp16", program, target) for target in targets_for_gpu(trt, gpu)]
+            others = sorted(
+                path.name for path in bundle.folder.glob(f"{program.role}-fp16-{program.shape_name}-*.engine")
+            )
+            if found := next(filter(None, (file.find() for file in files)), None):
+                yield Finding("Engine", "ok", found.name)
+            else:
+                reason = files[0].why_unusable(bundle.folder / files[0].name)
+                if others and files[0].name not in others:
+                    reason = f"there is only {', '.join(others)}, for another GPU"
+                fix = f"signrt build -m {shlex.quote(str(bundle.folder))}"
+                yield Finding("Engine", "problem" if others else "absent", f"{files[0].name}: {reason}", fix)
+
+
+def _onnxruntime(gpu: Gpu | None, cuda_extra: str) -> Iterator[Finding]:
+    if importlib.util.find_spec("onnxruntime") is None:
+        yield Finding("ONNX Runtime", "problem", "Not installed.", _install(cuda_extra if gpu else "cpu"))
+        return
+    reinstall = f"pip uninstall -y onnxruntime onnxruntime-gpu. {_install(cuda_extra if gpu else 'cpu')}"
+    yield _try("ONNX Runtime, CPU", partial(probes.probe_onnxruntime, None), reinstall)
+    if gpu:
+        finding = _try("ONNX Runtime, CUDA", partial(probes.probe_onnxruntime, 0), reinstall)
+        if (
+            finding.status != "ok"
+            and installed_versions("onnxruntime-gpu")
+            and not installed_versions("nvidia-cudnn.*")
+        ):
+            detail = f"cuDNN is not installed. {finding.detail}"
+            finding = Finding(finding.subject, "problem", detail, 'pip install "onnxruntime-gpu[cuda,cudnn]"')
+        yield finding
+
+
+def _cameras() -> Finding:
+    """Cameras are listed, never opened."""
+    cameras = sorted(Path("/dev").glob("video*"))
+    if denied := [str(camera) for camera in cameras if not os.access(camera, os.R_OK | os.W_OK)]:
+        return Finding(
+            "Cameras", "problem", f"No permission for {', '.join(denied)}", "sudo usermod -aG video $USER"
+        )
+    return Finding(
+        "Cameras", "ok" if cameras else "absent", ", ".join(map(str, cameras)) or "None under /dev/video*"
+    )
+
+
+def _cache() -> Finding:
+    folder = cache_folder().absolute()
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        return Finding(
+            "Cache", "problem", f"{folder} cannot be written.", "export SIGNRT_CACHE=/a/writable/folder"
+        )
+    return Finding("Cache", "ok", f"{folder}, {folder_size(folder) / 1e6:,.0f} MB")

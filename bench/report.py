@@ -62,6 +62,7 @@ class Report:
                 f"{path} has format version {version}; this signrt reads {VERSION}. Upgrade signrt."
             )
         try:
-            return cls(**document | {"rows": [Row(**row) for row in document["rows"]]})
+            document["rows"] = [Row(**row) for row in document["rows"]]
+            return cls(**document)
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged: {error}.") from error

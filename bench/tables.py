@@ -57,7 +57,7 @@ def comparison_tables(first: Report, second: Report) -> list[Table]:
         for key in (key for key in a | b if key[0] == suite):
             left, right = a.get(key), b.get(key)
             change = right.value / left.value if left and right and left.value and right.value else None
-            ratios = (_times(row and row.ratio) for row in (left, right))
+            ratios = (_times(row.ratio if row else None) for row in (left, right))
             rows.append([*key[1:], _figure(left), _figure(right), _times(change), *ratios])
         tables.append(Table(suite, ["Case", "Subject", "A", "B", "B / A", "A's ratio", "B's ratio"], rows))
     return tables

@@ -6,8 +6,9 @@ import socket
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from importlib import metadata
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -66,14 +67,23 @@ def _exit_soon_after_interrupt() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def main() -> None:
-    _exit_soon_after_interrupt()
-    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+def run(arguments: Sequence[str]) -> NoReturn:
     try:
-        app()
+        app(arguments, prog_name="signrt")
     except SignrtError as error:
         sys.exit(report_error(str(error)))
     except OSError as error:
         sys.exit(report_error(f"{error.filename}: {error.strerror}." if error.filename else str(error)))
     except MemoryError:
         sys.exit(report_error("The machine ran out of memory. Lower --threads, --window or --size."))
+    sys.exit(0)
+
+
+def main() -> None:
+    _exit_soon_after_interrupt()
+    # Each line is flushed, so that an interrupt loses no finished result.
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+    try:
+        run(sys.argv[1:])
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

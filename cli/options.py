@@ -11,8 +11,8 @@ from typer import Option
 
 from signrt.cli.terminal import log
 from signrt.export import Checkpoint, prepare
-from signrt.export.int8 import MAX_DRIFT, calibrate
 from signrt.export.conf import read_conf
+from signrt.export.int8 import MAX_DRIFT, calibrate
 from signrt.runtime import Recognizer, Settings
 from signrt.runtime.bundle import Bundle
 from signrt.runtime.errors import InputError

@@ -96,7 +96,13 @@ class Checkpoint:
     def bundle(self, *precisions: str) -> Bundle:
         """The cached bundle, with graphs in at least these precisions; by default, in all."""
         recipe = hashlib.sha256(repr(self.recipe).encode()).hexdigest()
-        return self.export(cache_folder() / "bundles" / f"{self.sha256[:16]}-{recipe[:8]}", *precisions)
+        try:
+            return self.export(cache_folder() / "bundles" / f"{self.sha256[:16]}-{recipe[:8]}", *precisions)
+        except OSError as error:
+            raise InputError(
+                f"The cache, {cache_folder()}, cannot be written: {error.strerror}. "
+                "Set SIGNRT_CACHE to another folder, or use a bundle from `signrt export`."
+            ) from error
 
     def export(self, folder: PathLike, *precisions: str) -> Bundle:
         # INT8 is derived from the FP32 graphs, by calibration.

@@ -188,10 +188,14 @@ class Normalise(nn.Module):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        mean, std = torch.tensor(recipe.mean).view(3, 1, 1), torch.tensor(recipe.std).view(3, 1, 1)
+        # One value for each byte of a row of pixels: broadcasting over three channels alone is slow.
+        mean, std = (torch.tensor(values).repeat(recipe.size, 1) for values in (recipe.mean, recipe.std))
         self.register_buffer("scale", 1 / (255 * std))
         self.register_buffer("shift", -mean / std)
 
-    def forward(self, frames: Tensor) -> Tensor:
+    def channels_last(self, frames: Tensor) -> Tensor:
         # TensorRT accepts uint8 only as the direct input of a cast.
-        return frames.to(self.scale.dtype).permute(0, 3, 1, 2).contiguous() * self.scale + self.shift
+        return frames.to(self.scale.dtype) * self.scale + self.shift
+
+    def forward(self, frames: Tensor) -> Tensor:
+        return self.channels_last(frames).permute(0, 3, 1, 2).contiguous()

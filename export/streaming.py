@@ -18,6 +18,19 @@ from signrt.export.recipe import Recipe
 from signrt.runtime.signature import NEXT
 
 
+def channels_first(x: Tensor) -> Tensor:
+    return x.permute(0, 3, 1, 2)
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """The layout between convolutions. It is the one that FP16 and INT8 kernels use, so the permutes cancel."""
+    return x.permute(0, 2, 3, 1)
+
+
+def neighbours(frames: Tensor, taps: Tensor) -> list[Tensor]:
+    return [frames.index_select(0, taps[:, tap]) for tap in range(taps.shape[1])]
+
+
 class StackedConvolution(nn.Module):
     """A KxNxN convolution and its ReLU, as a 2D convolution over K frames stacked on the channel axis."""
 
@@ -31,9 +44,8 @@ class StackedConvolution(nn.Module):
         self.pool: nn.Module = nn.Identity()
 
     def forward(self, frames: Tensor, taps: Tensor) -> Tensor:
-        stacked = frames.index_select(0, taps.flatten()).reshape(-1, self.conv.in_channels, *frames.shape[2:])
-        pooled: Tensor = self.pool(self.conv(stacked).relu_())
-        return pooled
+        stacked = torch.cat(neighbours(frames, taps), -1)
+        return channels_last(self.pool(self.conv(channels_first(stacked)).relu_()))
 
 
 class TemporalMaximum(nn.Module):
@@ -42,7 +54,7 @@ class TemporalMaximum(nn.Module):
     depth = 3
 
     def forward(self, frames: Tensor, taps: Tensor) -> Tensor:
-        before, centre, after = (frames.index_select(0, taps[:, tap]) for tap in range(self.depth))
+        before, centre, after = neighbours(frames, taps)
         return before.maximum(centre).maximum(after)
 
 
@@ -65,8 +77,8 @@ class StreamingFusion(nn.Module):
             frames = context.line_up("history", x)
             bypass = context.centre(frames if bypass is None else context.line_up("bypass", bypass))
             x = level(frames, context.taps)
-        fused: Tensor = self.after(self.spatial(bypass) + x)
-        return fused
+        assert bypass is not None
+        return channels_last(self.after(self.spatial(channels_first(bypass)) + channels_first(x)))
 
 
 class TemporalContext:
@@ -104,10 +116,10 @@ class StreamingBackbone(nn.Module):
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         state: dict[str, Tensor] = {}
         contexts = iter([TemporalContext(level, inputs, state) for level in range(len(self.depths))])
-        x = self.normalise(inputs["frames"])
+        x = self.normalise.channels_last(inputs["frames"])
         for fusion in self.fusions:
             x = fusion(x, contexts)
-        cells = x.flatten(2).transpose(1, 2)
+        cells = x.flatten(1, 2)
         return {"features": torch.cat([cells, cells @ self.key_weights], 2), **state}
 
 

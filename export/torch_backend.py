@@ -116,8 +116,10 @@ class TorchExecutor:
     @contextmanager
     def _on(self, stream: CudaStream) -> Iterator[None]:
         try:
-            with torch.cuda.device(self._device), torch.cuda.stream(torch.cuda.ExternalStream(stream.handle)):
-                yield
+            with torch.cuda.device(self._device):
+                external = torch.cuda.ExternalStream(stream.handle)  # type: ignore[no-untyped-call]
+                with torch.cuda.stream(external):
+                    yield
         except torch.OutOfMemoryError as error:
             raise BackendError(f"The GPU ran out of memory. {OUT_OF_MEMORY_ADVICE}") from error
         except RuntimeError as error:

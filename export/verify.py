@@ -54,18 +54,18 @@ def verify(
         raise InputError("INT8 is judged on its text, so verify needs trained weights and clips of signing.")
     reference = Reference(checkpoint)
     on_squares = replace(settings, crop="none", mirror=False, denoise=False, keep_probabilities=True)
-    for clip in clips or [None]:
-        if clip is None:
-            name, frames = "synthetic clip", synthetic_clip(SYNTHETIC_FRAMES, info.input_size)
-        else:
-            name, frames = load_squares(clip, settings, info.input_size, MAX_FRAMES)
+    given = (load_squares(clip, settings, info.input_size, MAX_FRAMES) for clip in clips)
+    synthetic = [("synthetic clip", synthetic_clip(SYNTHETIC_FRAMES, info.input_size))]
+    for name, frames in given if clips else synthetic:
         with watch_activations(reference.model.cnn) as peaks:
             expected = reference.probabilities(frames, recognizer.window, settings.flow_span)
         found = recognizer.transcribe(frames, on_squares)
         assert found.probabilities is not None
-        texts = (found.text, decode(expected, info, settings.beam_width)) if reads else (None, None)
+        text, wanted = (found.text, decode(expected, info, settings.beam_width)) if reads else (None, None)
         difference = float(np.abs(found.probabilities - expected).max())
-        yield Comparison(name, len(frames), difference, TOLERANCES[recognizer.precision], *texts, max(peaks))
+        yield Comparison(
+            name, len(frames), difference, TOLERANCES[recognizer.precision], text, wanted, max(peaks)
+        )
 
 
 @contextmanager

@@ -51,6 +51,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     is_safetensors = head[8:9] == b"{"
     if not is_safetensors and not head.startswith((b"PK", b"\x80")):
         raise InputError(f"{path} is {'not a PyTorch or safetensors checkpoint' if head else 'empty'}.")
+    content: object
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -54,7 +54,7 @@ class BeamSearch:
             if appends:
                 spelling = (spelling, spelling[1] + 1, label, start, end, chance)
             elif label != BLANK:
-                spelling = (*spelling[:4], end, max(chance, spelling[5]))
+                spelling = (spelling[0], spelling[1], label, spelling[3], end, max(chance, spelling[5]))
             self._beam.append((total - survivors[0][0], text, label, spelling))
 
     def best(self) -> tuple[Letter, ...]:

@@ -26,7 +26,6 @@ class Feed:
         self._black = np.zeros((info.input_size, info.input_size, 3), np.uint8)
         self.chunk_size = largest.frames
         self.latest: Scores | None = None
-        self.restart_memory = False  # Set it, and the LSTM forgets the past at the next frame to leave.
         self._held: deque[Pixels] = (
             deque()
         )  # Waiting for later motion, if the prior looks further than the model.
@@ -64,8 +63,6 @@ class Feed:
         plan = self._planner.advance(len(frames))
         leaving = [self._awaited.popleft() for _ in range(plan.outputs)]
         clips, starts = [clip for clip, _ in leaving], [first for _, first in leaving]
-        if starts and self.restart_memory:
-            starts[0], self.restart_memory = True, False
 
         def priors() -> Pixels:
             cells = (len(self._black) // 16) ** 2

@@ -10,7 +10,7 @@ from itertools import accumulate
 import numpy as np
 
 from signrt.runtime.errors import InputError
-from signrt.runtime.plan import Layout, Plan
+from signrt.runtime.plan import Layout, Plan, Table
 
 MAX_WINDOW = 41
 
@@ -53,10 +53,13 @@ class WindowPlanner:
 def _window_plan(depths: tuple[int, ...], half: int, full: bool) -> Plan:
     """Frames are named by their offset from the centre. Until the window is full, only shared values run."""
     reaches = list(accumulate(depth // 2 for depth in depths))
-    taps, keep = [], []
+    taps: list[Table] = []
+    keep = []
     shared, new = half, [half]  # Inputs at offsets up to `shared` are shared; the newest of them is new.
     for depth, reach in zip(depths, reaches, strict=True):
-        kept = list(range(-shared, shared)) or [None]  # type: ignore[list-item]
+        kept = list(range(-shared, shared)) or [
+            MAX_WINDOW
+        ]  # A level keeps at least one frame, if only unused.
         position = {offset: index for index, offset in enumerate([*kept, *new], 1)}
         keep.append([position[offset + 1] for offset in range(-shared, shared)] or [0])
         shared, cone = half - reach, min(half, reaches[-1] - reach)

@@ -1,5 +1,6 @@
 """Video files from end to end: tiny, long and large."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -19,13 +20,13 @@ def run(arena: Arena) -> list[Row]:
     def baseline(path: Path, count: int) -> None:
         run_clip(arena.baseline, load_squares(path, Settings(), arena.info.input_size, count)[1])
 
-    def time(subject: str, count: int, work: partial[object]) -> dict[str, float]:
+    def time(subject: str, count: int, work: Callable[[], object]) -> dict[str, float]:
         return {subject: rate(count, work)}
 
     rows = []
     for count, width, height in VIDEOS:
         with synthetic_video(count, width, height) as path:
-            work: dict[str, partial[object]] = {BASELINE: partial(baseline, path, count)}
+            work: dict[str, Callable[[], object]] = {BASELINE: partial(baseline, path, count)}
             work |= {str(e.contender): partial(e.recognizer.transcribe, path) for e in arena.entrants}
             samples = arena.take_turns(
                 (partial(time, name, count, task) for name, task in work.items()), BUDGET_SECONDS

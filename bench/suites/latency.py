@@ -32,8 +32,6 @@ def run(arena: Arena) -> list[Row]:
         )
     }
     frames = iter(arena.frames())
-    if arena.gpu is not None:
-        lives[BASELINE][0].push(next(frames))
     for contender, _, recognizer in arena.entrants:
         stream = recognizer.stream()
         stream.push(np.stack([next(frames) for _ in range(arena.info.look_ahead + 1)]))
@@ -50,6 +48,7 @@ def run(arena: Arena) -> list[Row]:
 def _at_camera_pace(
     live: Stream | BaselineWindow, frames: Iterator[Pixels], count: int
 ) -> Iterator[tuple[str, float]]:
+    live.push(next(frames))  # Untimed: memory that has lain idle is slow at first.
     for _ in range(count):
         frame, began = next(frames), time.perf_counter()
         live.push(frame)

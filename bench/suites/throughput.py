@@ -29,7 +29,6 @@ Rates = dict[tuple[str, str], float]
 
 def run(arena: Arena) -> list[Row]:
     jpegs = [[cv2.imencode(".jpg", frame[..., ::-1])[1].tobytes() for frame in clip] for clip in arena.clips]
-    run_clip(arena.baseline, arena.clips[0][: None if arena.thorough else 2])
     tasks: list[Callable[[], Rates]] = [partial(_baseline, arena, jpegs)]
     tasks += [partial(_entrant, arena, entrant, jpegs) for entrant in arena.entrants]
     tasks += [partial(_plain, arena, *rival) for rival in _plain_exports(arena).items()]
@@ -39,6 +38,9 @@ def run(arena: Arena) -> list[Row]:
 
 
 def _baseline(arena: Arena, jpegs: list[list[bytes]]) -> Rates:
+    run_clip(
+        arena.baseline, max(arena.clips, key=len)
+    )  # Untimed: memory that has lain idle is slow at first.
     results = [run_clip(arena.baseline, clip) for clip in arena.clips]
     began = perf_counter()
     for jpeg in (jpeg for clip in jpegs for jpeg in clip):
@@ -61,6 +63,7 @@ def _entrant(arena: Arena, entrant: Entrant, jpegs: list[list[bytes]]) -> Rates:
         )
         for clip in jpegs * repeats
     )
+    recognizer.transcribe(arena.frames(entrant.backend.layouts[-1].frames))
     work: dict[str, Callable[[], object]] = {
         SINGLE: lambda: [recognizer.transcribe(clip) for clip in clips],
         FULL: lambda: list(recognizer.transcribe_many(clips)),

@@ -41,8 +41,6 @@ def _tasks(arena: Arena, window: int, case: str, stack: ExitStack) -> Iterator[T
     start = np.stack(list(arena.frames(window // 2 + checked)))
     expected = arena.reference.probabilities(start, window, first=checked)
     baseline = BaselineWindow(arena.baseline, window)
-    if arena.gpu is not None:
-        baseline.push(start[0])
     yield partial(_time, (case, BASELINE), baseline, iter(arena.frames()), count)
     for contender, _, streaming in arena.entrants:
         try:
@@ -69,4 +67,5 @@ def _time(
         for _ in range(count):
             live.push(next(frames))
 
+    live.push(next(frames))  # Untimed: memory that has lain idle is slow at first.
     return {key: rate(count, push)}

@@ -57,6 +57,7 @@ def open_session(ort: Any, path: Path, request: Request) -> Any:
     options = ort.SessionOptions()
     options.intra_op_num_threads = request.threads or default_threads()
     options.log_severity_level = 3
+    options.enable_mem_pattern = False  # It would reserve another block for each new chunk length.
     # Between runs the cores belong to decoding and flow.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # The default search would time every convolution again for each new chunk length.

@@ -115,7 +115,7 @@ class Context:
 
     def pinned_memory(self, size: int) -> NDArray[np.uint8]:
         address = int(self.own(self.call("cuMemHostAlloc", size, 0), "cuMemFreeHost"))
-        return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+        return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
 
     def event(self) -> Any:
         # A blocking wait leaves the core to the flow threads.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import av
 import cv2
@@ -60,8 +61,9 @@ def read_video(path: Path) -> Iterator[Frame]:
 def read_container(container: InputContainer, name: str) -> Iterator[Frame]:
     """Every frame, timed from the first. Raises InputError after the last good frame of a damaged file."""
     stream = video_stream(container)
-    if stream.codec_context.width:
-        check_picture_size(stream.codec_context.width, stream.codec_context.height, name)
+    if not stream.codec_context.width:  # FFmpeg forgets a size that is over `max_pixels`.
+        raise InputError(f"{name} has no picture that can be decoded within the limit of 8192x8192 pixels.")
+    check_picture_size(stream.codec_context.width, stream.codec_context.height, name)
     stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
     stream.thread_type = "AUTO"
     period = 1 / float(stream.guessed_rate or DEFAULT_FPS)
@@ -79,20 +81,22 @@ def read_container(container: InputContainer, name: str) -> Iterator[Frame]:
 
 def _decode(container: InputContainer, stream: av.VideoStream, name: str) -> Iterator[av.VideoFrame]:
     reached, fault = 0.0, ""
+    suspect: list[Any] = []
     try:
         for packet in container.demux():
             if packet.pts is not None and packet.time_base:
                 reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
             if packet.stream is stream and packet.size:
-                if packet.is_corrupt:
-                    fault = "a frame is incomplete"
-                    break
-                yield from stream.codec_context.decode(packet)
+                # A flagged packet is a cut only if it is the last: the seam of joined files is flagged too.
+                whole, suspect = (suspect, [packet]) if packet.is_corrupt else ([*suspect, packet], [])
+                for ready in whole:
+                    yield from stream.codec_context.decode(ready)
+        fault = "its last frame is incomplete" if suspect else ""
     except av.FFmpegError as error:
         fault = error.strerror or "it cannot be decoded"
     try:
         for frame in stream.codec_context.decode(None):
-            frame.time_base = stream.time_base  # type: ignore[assignment]
+            frame.time_base = stream.time_base
             yield frame
     except av.FFmpegError as error:
         fault = fault or error.strerror or "it cannot be decoded"

@@ -1,0 +1,182 @@
+import importlib.util
+import logging
+import os
+import shutil
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from signrt.export import prepare
+from signrt.export.synthetic import synthetic_clip
+from signrt.runtime import Recognizer, SignrtError
+from signrt.runtime.gpu.driver import find_gpu
+from tests.support import SIZE, Outcome, read_frames, run_process, write_video
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        try:
+            find_gpu(0)
+        except SignrtError as error:
+            pytest.skip(f"needs an NVIDIA GPU: {error}")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def scratch(tmp_path_factory):
+    """Holds the cache and the checkpoints, which run to gigabytes."""
+    folder = tmp_path_factory.mktemp("scratch")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SIGNRT_CACHE", str(folder / "cache"))
+        yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.fixture(autouse=True)
+def _tidy(tmp_path, caplog):
+    logger = logging.getLogger("signrt")
+    logger.handlers, logger.propagate = [], True  # The command line changes both.
+    caplog.set_level(logging.INFO, "signrt")
+    yield
+    shutil.rmtree(tmp_path, ignore_errors=True)
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    """Makes any machine look as if it had no NVIDIA GPU."""
+    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
+    monkeypatch.setattr("signrt.runtime.gpu.driver.nvidia_hardware_present", lambda: False)
+
+
+@pytest.fixture
+def signrt(capsys):
+    """Runs a command in this process. An exception that would be a traceback fails the test."""
+    from signrt.cli.app import run
+
+    def command(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            run([*map(str, arguments)])
+        return Outcome(stop.value.code or 0, *capsys.readouterr())
+
+    return command
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not os.environ.get("SIGNRT_SHARED"):
+        pytest.skip("needs the reference files: set SIGNRT_SHARED")
+    folder = Path(os.environ["SIGNRT_SHARED"]).absolute()
+    assert (folder / "reference").is_dir(), f"SIGNRT_SHARED has no reference folder: {folder}"
+    return folder
+
+
+@pytest.fixture(scope="session")
+def reference(shared):
+    return shared / "reference"
+
+
+@pytest.fixture(scope="session")
+def published(reference, scratch):
+    """The path of a test checkpoint with a published model's tensors."""
+
+    @cache
+    def make(name):
+        path = scratch / f"{name}.pth"
+        run_process(sys.executable, "-B", reference / "make_checkpoint.py", name, path).succeeded()
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def hand(reference):
+    return read_frames(reference / "hand.mkv")
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint(scratch):
+    """The path of a shallow seeded model. Its name gives its input size."""
+    import torch
+
+    from signrt.export.model import Architecture
+    from signrt.export.weights import seeded_model
+
+    @cache
+    def make(generation=1):
+        model = seeded_model(Architecture(generation, (1, 1, 1, 1), 5 if generation == 1 else 3))
+        model.fc.weight *= 4  # So that the text changes from frame to frame.
+        path = scratch / f"tiny-v{generation}_{SIZE:03}p.pth"
+        torch.save(model.state_dict(), path)
+        return path
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny(tiny_checkpoint):
+    return prepare(tiny_checkpoint())
+
+
+@pytest.fixture(scope="session")
+def oracle(tiny):
+    from signrt.export.reference import Reference
+
+    return Reference(tiny)
+
+
+@pytest.fixture(scope="session")
+def recognizer(tiny):
+    with Recognizer(tiny, device="cpu") as opened:
+        yield opened
+
+
+@pytest.fixture
+def bundle(tiny, tmp_path):
+    """A folder of the test's own with the tiny model's graphs."""
+    ignored = shutil.ignore_patterns("*.engine*", ".*")
+    return Path(
+        shutil.copytree(tiny.bundle().folder, tmp_path / "bundle", ignore=ignored, copy_function=os.link)
+    )
+
+
+@pytest.fixture(scope="session")
+def clip():
+    return synthetic_clip(45, SIZE)
+
+
+@pytest.fixture(scope="session")
+def video(scratch, clip):
+    return write_video(scratch / "clip.mkv", clip)
+
+
+@pytest.fixture
+def simulate(monkeypatch, tmp_path):
+    """Installs a fresh simulated GPU and TensorRT, and returns the latter."""
+    pytest.importorskip("cuda.bindings")
+    from tests.simulation.driver import SimulatedDriver
+    from tests.simulation.tensorrt import Simulation
+
+    def install(seed=0, rtx=True, version=None, **gpu):
+        simulation = Simulation(SimulatedDriver(seed, **gpu), rtx, version)
+        monkeypatch.setitem(sys.modules, "cuda.bindings.driver", simulation.driver.module())
+        monkeypatch.setitem(sys.modules, "tensorrt_rtx", simulation.module() if rtx else None)
+        monkeypatch.setitem(sys.modules, "tensorrt", None if rtx else simulation.module())
+        return simulation
+
+    return install
+
+
+@pytest.fixture(scope="session")
+def tensorrt_rtx():
+    """The real compiler. CI must have it."""
+    if importlib.util.find_spec("tensorrt_rtx") is None and not os.environ.get("CI"):
+        pytest.skip("needs TensorRT-RTX")
+    return importlib.import_module("tensorrt_rtx")

@@ -9,8 +9,11 @@ import numpy as np
 from signrt.runtime import Recognizer
 from signrt.runtime.backends.choice import Choice
 from signrt.runtime.backends.contract import Backend, Pixels, Request, Run, Scores
+from signrt.runtime.decoder import BLANK
 from signrt.runtime.plan import StreamPlanner
 from signrt.runtime.signature import ModelInfo
+
+PAUSE_FRAMES = 70
 
 
 def run_model_alone(backend: Backend, clips: Sequence[Pixels]) -> None:
@@ -32,24 +35,26 @@ def run_model_alone(backend: Backend, clips: Sequence[Pixels]) -> None:
 
 
 class IdleBackend:
-    """Does no work, but takes the priors and gives beam search peaked scores, as a trained model would."""
+    """Does no work, but takes the priors and spells words with pauses between them, as a trained model would."""
 
     device_name, overlap = "no device", 2
 
     def __init__(self, info: ModelInfo) -> None:
         self.info, self.layouts = info, Request(0, "fp16").layouts(info)
-        rows = self.layouts[-1].rows[-1]
-        probabilities = np.random.default_rng(0).dirichlet([0.05] * len(info.classes), rows)
-        self._scores = Scores(
-            probabilities.astype(np.float32), np.zeros((rows, info.map_size**2), np.float32)
-        )
+        random, classes = np.random.default_rng(0), len(info.classes)
+        word = [label for letter in random.integers(1, classes, 8) for label in [letter] * 5 + [BLANK] * 2]
+        labels = word + [BLANK] * PAUSE_FRAMES
+        probabilities = 0.7 * np.eye(classes)[labels] + 0.3 * random.dirichlet([0.3] * classes, len(labels))
+        self._probabilities, self._frames = probabilities.astype(np.float32), 0
 
     def open_lane(self) -> "IdleBackend":
         return self
 
     def submit(self, run: Run) -> Callable[[], Scores]:
-        rows = len(run.priors())
-        return lambda: Scores(self._scores.probabilities[:rows], self._scores.attention[:rows])
+        priors, first = run.priors(), self._frames
+        self._frames += len(priors)
+        rows = self._probabilities.take(range(first, self._frames), 0, mode="wrap")
+        return lambda: Scores(rows, priors.astype(np.float32))
 
     def close(self) -> None:
         pass

@@ -10,10 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from signrt.bench.lists import Entry, read_chicago_list, read_fsboard_list, read_json_object
+from signrt.bench.lists import Entry, read_chicago_list, read_fsboard_list
 from signrt.runtime.errors import InputError
 from signrt.runtime.settings import DEFAULT_FPS, Box, Crop, check_picture_size
 from signrt.runtime.sources.frames import Frame, Source
+from signrt.runtime.text_files import read_json_object
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +80,7 @@ def open_dataset(
     if not path.is_file():
         raise InputError(f"{path} does not exist; expected a ChicagoFSWild CSV or an FSboard JSON file.")
     root = root or (path.parent / "frames" if (path.parent / "frames").is_dir() else path.parent)
+    root = root.absolute()  # Ray's workers have another working folder.
     is_fsboard = path.suffix.lower() == ".json"
     dataset = _fsboard(path, root) if is_fsboard else _chicago(path, root, boxes, scale, partition)
     if not dataset.clips:

@@ -1,55 +1,57 @@
 """Runs a recognizer over a data set."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
 from signrt.bench.accuracy import Scoreboard
 from signrt.bench.datasets import Dataset
-from signrt.runtime import Recognizer, Settings, Transcript
+from signrt.runtime import Recognizer, Settings
+from signrt.runtime.archive.cluster import Cluster
+from signrt.runtime.errors import InputError
 from signrt.runtime.sources.opening import load_squares
+from signrt.runtime.transcript import Result, UnreadableSource
 
 Progress = Callable[..., None]
 
 
 def evaluate(
-    recognizer: Recognizer,
+    runner: Recognizer | Cluster,
     dataset: Dataset,
     settings: Settings,
     author_clock: bool = False,
     progress: Progress = lambda frames=0, inputs=0: None,
 ) -> dict[str, Any]:
     """Accuracy and speed. The author's clock takes a clip at a time, and leaves out reading and cropping."""
-    labels = dataset.labels(recognizer.info.classes)
+    clips, labels = dataset.clips, dataset.labels(runner.info.classes)
     timed: list[tuple[int, float]] = []
-    if author_clock:
-        transcripts = _one_at_a_time(recognizer, dataset, settings, timed, progress)
-    else:
-        transcripts = recognizer.transcribe_many(
-            (clip.source() for clip in dataset.clips), settings, progress=progress
-        )
-    began = perf_counter()
-    report = score(dataset, labels, (transcript.text for transcript in transcripts), progress)
     if not author_clock:
-        timed = [(report["frames"], perf_counter() - began)]
-    frames, seconds = map(sum, zip(*timed[1:] or timed, strict=True))  # He does not time the first clip.
-    clock = "a clip at a time, without JPEG decoding" if author_clock else "pipeline full, with JPEG decoding"
-    return report | {"fps": round(frames / seconds, 2), "clock": clock, "backend": recognizer.description}
-
-
-def score(dataset: Dataset, labels: list[str], texts: Iterable[str], progress: Progress) -> dict[str, Any]:
-    board, by_clip = Scoreboard(), {}
-    for clip, label, text in zip(dataset.clips, labels, texts, strict=True):
-        board.add(label, text, clip.frames)
-        by_clip[clip.name] = text
+        results = runner.transcribe_each([clip.source for clip in clips], settings, progress)
+    elif isinstance(runner, Recognizer):
+        results = enumerate(_one_at_a_time(runner, dataset, settings, timed, progress))
+    else:
+        raise InputError("The author's clock times one process, so it cannot go with --ray.")
+    board, texts, began = Scoreboard(), dict.fromkeys((clip.name for clip in clips), ""), perf_counter()
+    for index, result in results:
+        if isinstance(result, UnreadableSource):
+            raise result
+        board.add(labels[index], result.text, result.frames)
+        texts[clips[index].name] = result.text
         progress(inputs=1)
-    sizes = {
-        "clips": len(labels),
+    frames = sum(clip.frames for clip in clips)
+    timed = timed[1:] or timed or [(frames, perf_counter() - began)]  # He does not time the first clip.
+    return board.to_dict() | {
+        "clips": len(clips),
         "left_out": dataset.left_out,
-        "frames": sum(c.frames for c in dataset.clips),
+        "frames": frames,
+        "fps": round(sum(count for count, _ in timed) / sum(seconds for _, seconds in timed), 2),
+        "clock": "a clip at a time, without JPEG decoding"
+        if author_clock
+        else "pipeline full, with JPEG decoding",
+        "backend": runner.description,
+        "text": texts,
     }
-    return board.to_dict() | sizes | {"text": by_clip}
 
 
 def _one_at_a_time(
@@ -58,10 +60,10 @@ def _one_at_a_time(
     settings: Settings,
     timed: list[tuple[int, float]],
     progress: Progress,
-) -> Iterator[Transcript]:
+) -> Iterator[Result]:
     on_squares = replace(settings, crop="none", mirror=False)
     for clip in dataset.clips:
-        _, squares = load_squares(clip.source(), settings, recognizer.info.input_size, clip.frames)
+        _, squares = load_squares(clip.source, settings, recognizer.info.input_size, clip.frames)
         began = perf_counter()
         transcript = recognizer.transcribe(squares, on_squares)
         timed.append((clip.frames, perf_counter() - began))

@@ -2,12 +2,12 @@
 
 import csv
 import io
-import json
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from signrt.runtime.errors import InputError
+from signrt.runtime.text_files import read_json_object, read_text
 
 PUBLISHER_COLUMNS = ("filename", "label_proc", "number_of_frames", "partition")
 
@@ -16,25 +16,6 @@ class Entry(NamedTuple):
     name: str
     label: str
     frames: int
-
-
-def _read_text(path: Path) -> str:
-    try:
-        return path.read_bytes().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path} is not UTF-8 text ({error.reason} at byte {error.start}). Save it as UTF-8."
-        ) from error
-
-
-def read_json_object(path: Path) -> dict[str, Any]:
-    try:
-        document = json.loads(_read_text(path))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path} is not valid JSON: {error}.") from error
-    if not isinstance(document, dict):
-        raise InputError(f"{path} must hold a JSON object with an entry for each clip.")
-    return document
 
 
 def _frame_count(value: object, where: str) -> int:
@@ -46,7 +27,7 @@ def _frame_count(value: object, where: str) -> int:
 
 def _rows(path: Path) -> list[tuple[int, list[str]]]:
     """Rows that are not blank, with their line numbers."""
-    text = _read_text(path)
+    text = read_text(path)
     delimiter = max(",;\t", key=text.count)  # Spreadsheets use the locale's.
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
     try:

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from statistics import median
 
-from signrt.bench.lists import read_json_object
 from signrt.runtime.errors import InputError
+from signrt.runtime.text_files import read_json_object
 
 FORMAT = "signrt bench"
 VERSION = 1

@@ -9,13 +9,14 @@ import torch
 from signrt.bench.arena import Arena, Options
 from signrt.bench.machine import MEGABYTE, describe_machine, describe_versions, peak_megabytes
 from signrt.bench.report import Report, Row
-from signrt.bench.suites import files, latency, pipeline, streams, throughput, windows
+from signrt.bench.suites import files, latency, pipeline, server, streams, throughput, windows, workers
 from signrt.export import Checkpoint
 from signrt.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 SUITES: dict[str, Callable[[Arena], list[Row]]] = {
-    module.SUITE: module.run for module in (throughput, windows, latency, streams, pipeline, files)
+    module.SUITE: module.run
+    for module in (throughput, windows, latency, streams, pipeline, files, server, workers)
 }
 DEFAULT_SUITES = ("throughput", "windows", "latency", "streams")
 BASELINE_NOTE = (

@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from signrt.cli import bench, bundles, evaluate, machine, transcribe, verify
+from signrt.cli import bench, bundles, evaluate, live, machine, transcribe, verify
 from signrt.cli.terminal import report_error, show_logs
 from signrt.runtime import SignrtError
 
@@ -27,6 +27,8 @@ for command in (
     verify.verify,
     evaluate.evaluate,
     bench.bench,
+    live.webcam,
+    live.serve,
     machine.doctor,
     machine.cache,
 ):

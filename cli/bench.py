@@ -19,7 +19,7 @@ from signrt.runtime.errors import InputError
 
 Format = Literal["table", "json", "markdown"]
 SUITES_HELP = (
-    "throughput, windows, latency, streams (the default four), pipeline, files; or: compare A.json B.json"
+    "throughput, windows, latency, streams (the default four), pipeline, files, server, ray; or: compare A B"
 )
 
 

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from signrt.bench import evaluation
 from signrt.bench.datasets import open_dataset
-from signrt.cli.options import ModelOptions, ReadingOptions, RunOptions, expand_option_groups
+from signrt.cli.options import ModelOptions, Ray, ReadingOptions, RunOptions, expand_option_groups
 from signrt.cli.terminal import frame_progress, print_table
 from signrt.export.conf import Conf, read_conf
 from signrt.runtime.errors import InputError
@@ -32,6 +32,7 @@ def evaluate(
         Option("--author-clock", help="Time a clip at a time, without JPEG decoding, as the author does."),
     ] = False,
     output_format: Annotated[Literal["text", "json"], Option("--format")] = "text",
+    ray: Ray = None,
 ) -> None:
     """Measure letter accuracy and speed on a labelled data set."""
     model, settings = source.prepare(), reading.settings()
@@ -41,10 +42,10 @@ def evaluate(
         raise InputError("Name a data set: a ChicagoFSWild CSV or an FSboard JSON file.")
     data = open_dataset(path, frames or conf.frames, boxes or conf.boxes, scale, partition)
     with (
-        run.open(model, settings) as recognizer,
+        run.open_runner(model, settings, ray) as runner,
         frame_progress(len(data.clips), lambda: sum(clip.frames for clip in data.clips)) as advance,
     ):
-        report = evaluation.evaluate(recognizer, data, settings, author_clock, advance)
+        report = evaluation.evaluate(runner, data, settings, author_clock, advance)
     if output_format == "json":
         print(json.dumps(report))
     else:

@@ -14,6 +14,7 @@ from signrt.export import Checkpoint, prepare
 from signrt.export.conf import read_conf
 from signrt.export.int8 import MAX_DRIFT, calibrate
 from signrt.runtime import Recognizer, Settings
+from signrt.runtime.archive.cluster import Cluster
 from signrt.runtime.bundle import Bundle
 from signrt.runtime.errors import InputError
 from signrt.runtime.settings import DEFAULT_FPS, parse_crop
@@ -24,6 +25,7 @@ https://github.com/fmahoudeau/MiCT-RANet-ASL-FingerSpelling; download one in a b
   MiCT-RANet18_FSBoard_Medium_47m_224p.pth    for a webcam or a phone (his choice)
   MiCT-RANet18_ChicagoFS_Large_69m_224p.pth   for online video
   MiCT-RANet34.pth                            the 2020 model: the fastest, with the least lag"""
+Ray = Annotated[str | None, Option(help="Spread the work over Ray: local, or a cluster's address.")]
 
 
 def expand_option_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -109,23 +111,32 @@ class DeviceOptions:
 
 @dataclass(frozen=True)
 class RunOptions(CalibrationOptions, DeviceOptions):
-    threads: Annotated[int | None, Option(min=1, help="CPU threads. Default: every core.")] = None
+    threads: Annotated[int | None, Option(min=1, help="CPU threads, for each worker under Ray.")] = None
     window: Annotated[
         int | None, Option(help="Window mode: read each frame from the W frames around it.")
     ] = None
 
+    def _arguments(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("backend", "device", "precision", "window", "threads")}
+
+    def _calibrated(self, model: Checkpoint | Bundle, settings: Settings) -> Checkpoint | Bundle:
+        self.check(self.precision)
+        return self.apply(model.bundle("int8"), settings) if self.calibrate else model
+
     def open(
         self, model: Checkpoint | Bundle, settings: Settings, allow_untrained: bool = False
     ) -> Recognizer:
-        self.check(self.precision)
         recognizer = Recognizer(
-            self.apply(model.bundle("int8"), settings) if self.calibrate else model,
-            backend=self.backend,
-            device=self.device,
-            precision=self.precision,
-            window=self.window,
-            threads=self.threads,
-            allow_untrained=allow_untrained,
+            self._calibrated(model, settings), **self._arguments(), allow_untrained=allow_untrained
         )
         log.info("Using %s", recognizer.description)
         return recognizer
+
+    def open_runner(
+        self, model: Checkpoint | Bundle, settings: Settings, ray: str | None
+    ) -> Recognizer | Cluster:
+        if ray is None:
+            return self.open(model, settings)
+        cluster = Cluster(ray, self._calibrated(model, settings), **self._arguments())
+        log.info("Using %s", cluster.description)
+        return cluster

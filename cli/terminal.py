@@ -2,11 +2,13 @@
 
 import logging
 import sys
+import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, ProgressColumn, Task, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
@@ -43,33 +45,30 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
     Console(width=None if sys.stdout.isatty() else 200).print(table)
 
 
-class _Rate(ProgressColumn):
-    def render(self, task: Task) -> Text:
-        return Text(f"{task.completed:,.0f} frames, {task.speed or 0:,.1f} FPS")
-
-
 @contextmanager
-def frame_progress(inputs: int, frames: Callable[[], int | None]) -> Iterator[Callable[..., None]]:
-    """Yields `advance(frames=0, inputs=0)`. `frames` estimates the total, and is called only on a terminal."""
+def frame_progress(
+    total_inputs: int, total_frames: Callable[[], int | None]
+) -> Iterator[Callable[..., None]]:
+    """Yields `advance(frames=0, inputs=0)`. The bar follows frames if their total is known, else inputs."""
     console = Console(stderr=True)
-    columns = (TextColumn("{task.description}"), BarColumn(), _Rate(), TimeRemainingColumn())
     bar = Progress(
-        *columns,
+        BarColumn(),
+        TextColumn("{task.description}"),
+        TimeRemainingColumn(),
         console=console,
         transient=True,
         disable=not console.is_terminal,
         redirect_stdout=sys.stdout.isatty(),
     )
-    task, total, done = (
-        bar.add_task(f"0/{inputs}", total=frames() if console.is_terminal else None),
-        inputs,
-        0,
-    )
+    expected = total_frames() if console.is_terminal else None
+    task, began = bar.add_task("", total=expected or total_inputs), time.monotonic()
+    done: Counter[str] = Counter()
 
     def advance(frames: int = 0, inputs: int = 0) -> None:
-        nonlocal done
-        done += inputs
-        bar.update(task, advance=frames, description=f"{done}/{total}")
+        done.update(frames=frames, inputs=inputs)
+        rate = done["frames"] / max(time.monotonic() - began, 1e-9)
+        summary = f"{done['inputs']:,}/{total_inputs:,} inputs, {done['frames']:,} frames, {rate:,.1f} FPS"
+        bar.update(task, advance=frames if expected else inputs, description=summary)
 
     with bar:
         yield advance

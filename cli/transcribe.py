@@ -2,20 +2,25 @@
 
 import io
 import json
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from typer import Argument, Exit, Option
 
-from signrt.cli.options import ModelOptions, ReadingOptions, RunOptions, expand_option_groups
-from signrt.cli.terminal import frame_progress, printable, report_error
+from signrt.cli.options import ModelOptions, Ray, ReadingOptions, RunOptions, expand_option_groups
+from signrt.cli.terminal import frame_progress, log, printable, report_error
 from signrt.runtime import Settings, Transcript
+from signrt.runtime.archive.inputs import expand_inputs
+from signrt.runtime.archive.results import ResultsFile, describe_run
 from signrt.runtime.errors import InputError
 from signrt.runtime.sources.opening import estimate_frames
+from signrt.runtime.sources.recording import is_recording, read_recording
 from signrt.runtime.storage import check_output, write_atomically
 from signrt.runtime.subtitles import to_srt, to_vtt
-from signrt.runtime.transcript import UnreadableSource
+from signrt.runtime.transcript import Result, UnreadableSource
 
 Format = Literal["text", "json", "srt", "vtt"]
 MAX_ESTIMATED_INPUTS = 200  # Opening more headers than this would delay the start.
@@ -23,7 +28,10 @@ MAX_ESTIMATED_INPUTS = 200  # Opening more headers than this would delay the sta
 
 @expand_option_groups
 def transcribe(
-    inputs: Annotated[list[Path], Argument(help="Videos, or folders of frames.", show_default=False)],
+    inputs: Annotated[
+        list[Path],
+        Argument(help="Videos, frame folders, recordings, folders of these, or .txt lists of them."),
+    ],
     source: ModelOptions,
     reading: ReadingOptions,
     run: RunOptions,
@@ -31,43 +39,78 @@ def transcribe(
         Format, Option("--format", help="json prints one line for each input.")
     ] = "text",
     probs: Annotated[Path | None, Option(help="Save the probabilities, frames by classes, as .npy.")] = None,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="Append JSON lines here instead; a rerun skips what is done."),
+    ] = None,
+    ray: Ray = None,
 ) -> None:
     """Read the fingerspelling in videos and frame folders."""
     model, settings = source.prepare(), reading.settings(keep_probabilities=probs is not None)
-    if len(inputs) > 1 and (probs or output_format in ("srt", "vtt")):
-        raise InputError(f"{'--probs' if probs else f'--format {output_format}'} takes one input at a time.")
-    if not any(path.exists() for path in inputs):
-        raise InputError(f"{inputs[0]} does not exist.")
-    if probs:
-        check_output(probs, _holds_probabilities)
-    status = 0
-    with (
-        run.open(model, settings) as recognizer,
-        frame_progress(len(inputs), lambda: _total_frames(inputs, settings)) as advance,
-    ):
-        for result in recognizer.transcribe_many(inputs, settings, progress=advance, yield_errors=True):
-            advance(inputs=1)
-            error, transcript = (
-                (result, result.partial) if isinstance(result, UnreadableSource) else (None, result)
+    clips, status = expand_inputs(inputs), 0
+    _check_outputs(clips, output_format, probs, output)
+    named = clips != inputs[:1]
+    with ExitStack() as stack:
+        results = stack.enter_context(ResultsFile(output)) if output else None
+        runner = _with_recorded_window(run, clips).open_runner(model, settings, ray)
+        stack.callback(runner.close)
+        if results is not None:
+            given = len(clips)
+            clips = results.resume(
+                clips, describe_run(runner.info, runner.precision, runner.window, settings)
             )
-            if output_format == "json":
-                print(json.dumps(transcript.to_dict() | ({"error": str(error)} if error else {})))
+            log.info("%d of %d inputs are left to do", len(clips), given)
+        advance = stack.enter_context(frame_progress(len(clips), lambda: _total_frames(clips, settings)))
+        for index, result in runner.transcribe_each(clips, settings, advance):
+            advance(inputs=1)
+            transcript = result.partial if isinstance(result, UnreadableSource) else result
+            if results is not None:
+                results.append(clips[index], _record(result))
+            elif output_format == "json":
+                print(json.dumps(_record(result)))
             elif transcript.frames:
-                print(_formatted(transcript, output_format, named=len(inputs) > 1), end="")
+                print(_formatted(transcript, output_format, named), end="")
             if probs and transcript.frames and transcript.probabilities is not None:
                 content = io.BytesIO()
                 np.save(content, transcript.probabilities)
                 write_atomically(probs, content.getbuffer())
-            if error:
+            if isinstance(result, UnreadableSource):
                 read = f" Only its first {transcript.frames} frames were read." if transcript.frames else ""
-                status = report_error(f"{error}{read}")
+                status = report_error(f"{result}{read}")
     raise Exit(status)
 
 
-def _total_frames(inputs: list[Path], settings: Settings) -> int | None:
-    if len(inputs) > MAX_ESTIMATED_INPUTS:
+def _check_outputs(clips: list[Path], output_format: Format, probs: Path | None, output: Path | None) -> None:
+    subtitles = output_format in ("srt", "vtt")
+    if len(clips) > 1 and (probs or subtitles):
+        raise InputError(f"{'--probs' if probs else f'--format {output_format}'} takes one input at a time.")
+    if output and (probs or subtitles):
+        raise InputError("--output writes JSON lines alone. To save subtitles, redirect standard output.")
+    if not output and len(clips) == 1 and not clips[0].exists():  # Say so before any export.
+        raise InputError(f"{clips[0]} does not exist.")
+    if probs:
+        check_output(probs, _holds_probabilities)
+
+
+def _with_recorded_window(run: RunOptions, clips: list[Path]) -> RunOptions:
+    if run.window is None:
+        with suppress(InputError):  # The recording gets its error in turn.
+            first = next(filter(is_recording, clips), None)
+            if first and all(map(is_recording, clips)):
+                return replace(run, window=read_recording(first).window)
+    return run
+
+
+def _total_frames(clips: list[Path], settings: Settings) -> int | None:
+    if len(clips) > MAX_ESTIMATED_INPUTS:
         return None
-    return sum(estimate_frames(path, settings) or 0 for path in inputs) or None
+    return sum(estimate_frames(path, settings) or 0 for path in clips) or None
+
+
+def _record(result: Result) -> dict[str, Any]:
+    if isinstance(result, UnreadableSource):
+        return result.partial.to_dict() | {"error": str(result)}
+    return result.to_dict()
 
 
 def _formatted(transcript: Transcript, output_format: Format, named: bool) -> str:

@@ -88,9 +88,15 @@ class Checkpoint:
         model = self.model
         from signrt.export.streaming import temporal_depths
 
-        classes, depths = ("", *self.recipe.alphabet), temporal_depths(model)
         return ModelInfo(
-            model.architecture.name, classes, self.recipe.size, depths, self.sha256, self.untrained
+            architecture=model.architecture.name,
+            classes=("", *self.recipe.alphabet),
+            input_size=self.recipe.size,
+            temporal_depths=temporal_depths(model),
+            source_sha256=self.sha256,
+            untrained=self.untrained,
+            mean=self.recipe.mean,
+            std=self.recipe.std,
         )
 
     def bundle(self, *precisions: str) -> Bundle:

@@ -56,23 +56,25 @@ class Batch:
 
     def _start(self, sources: Iterable[Source]) -> Iterator[Event]:
         for source in sources:
-            clip = Clip(source.name, self._backend.info, self._settings)
+            clip = Clip(source.name, self._backend.info, source.effective(self._settings))
             try:
                 empty = True
                 for frame in source.frames:
                     if clip.fault:
                         break
                     empty = False
-                    yield clip, clip.start(self._pool, partial(self._square, source, frame), frame.time)
+                    yield (
+                        clip,
+                        clip.start(self._pool, partial(self._square, clip.settings, frame), frame.time),
+                    )
                 if empty:
                     raise InputError(f"{source.name} has no frames.")
             except (InputError, OSError) as error:
                 clip.fault = clip.fault or error
             yield clip, None
 
-    def _square(self, source: Source, frame: Frame) -> Pixels:
-        crop, size = source.crop or self._settings.crop, self._backend.info.input_size
-        return to_model_square(frame.load(), crop, size, self._settings.mirror)
+    def _square(self, settings: Settings, frame: Frame) -> Pixels:
+        return to_model_square(frame.load(), settings.crop, self._backend.info.input_size, settings.mirror)
 
 
 def _ahead(events: Iterator[Event], count: int) -> Iterator[Event]:

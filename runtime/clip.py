@@ -14,7 +14,7 @@ from signrt.runtime.decoder import BeamSearch
 from signrt.runtime.motion import Grey, Motion, PriorTrack, flow_input, measure_motion
 from signrt.runtime.settings import Settings
 from signrt.runtime.signature import ModelInfo
-from signrt.runtime.transcript import Transcript
+from signrt.runtime.transcript import Letter, Transcript
 
 
 class Prepared(NamedTuple):
@@ -85,6 +85,11 @@ class Clip:
         self.decode_seconds = perf_counter() - began
         if self.settings.keep_probabilities:
             self._probabilities.append(probabilities)
+
+    def close_segment(self) -> tuple[Letter, ...]:
+        letters = self._decoder.best()
+        self._decoder.restart()
+        return letters
 
     @property
     def complete(self) -> bool:

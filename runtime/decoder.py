@@ -24,6 +24,9 @@ EMPTY: Spelling = (None, 0, BLANK, 0.0, 0.0, 0.0)
 class BeamSearch:
     def __init__(self, classes: Sequence[str], width: int) -> None:
         self._classes, self._width = classes, width
+        self.restart()
+
+    def restart(self) -> None:
         # (log probability, text hash, last frame's class, spelling), best first
         self._beam: list[tuple[float, int, int, Spelling]] = [(0.0, 0, BLANK, EMPTY)]
         self._shown: list[Spelling] = []

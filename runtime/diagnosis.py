@@ -24,6 +24,8 @@ CUDA_13_DRIVER = 13000
 FEATURES = {
     "export": ("torch", "onnx", "onnxscript", "safetensors"),
     "bench": ("h5py", "matplotlib", "psutil"),
+    "live": ("starlette", "uvicorn", "websockets", "prometheus_client"),
+    "ray": ("ray",),
 }
 Probe = Callable[[int | None], str]
 

@@ -69,6 +69,8 @@ def _model(fields: Any) -> ModelInfo:
         temporal_depths=tuple(_typed(depth, int) for depth in _typed(fields["temporal_depths"], list)),
         source_sha256=_typed(fields["source_sha256"], str),
         untrained=_typed(fields["untrained"], bool),
+        mean=tuple(_typed(value, float) for value in _typed(fields["mean"], list)),
+        std=tuple(_typed(value, float) for value in _typed(fields["std"], list)),
     )
 
 

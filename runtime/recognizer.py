@@ -15,7 +15,7 @@ from signrt.runtime.feed import Feed
 from signrt.runtime.settings import Settings
 from signrt.runtime.sources.opening import Input, open_source
 from signrt.runtime.stream import Stream
-from signrt.runtime.transcript import Transcript, UnreadableSource
+from signrt.runtime.transcript import Result, Transcript, UnreadableSource
 
 DEFAULTS = Settings()
 Progress = Callable[[int], None]
@@ -53,6 +53,11 @@ class Recognizer:
             self.close()
             raise InputError("This model's weights are untrained, so its letters would mean nothing.")
 
+    @property
+    def lag(self) -> int:
+        """How many frames a stream's reading is behind its input."""
+        return self.info.look_ahead if self.window is None else min(self.window // 2, self.info.look_ahead)
+
     def transcribe(self, source: Input, settings: Settings = DEFAULTS) -> Transcript:
         """Read a video, a folder of frames, or RGB uint8 frames in memory."""
         (transcript,) = self.transcribe_many([source], settings)
@@ -71,7 +76,7 @@ class Recognizer:
         *,
         progress: Progress = ...,
         yield_errors: Literal[True],
-    ) -> Iterator[Transcript | UnreadableSource]: ...
+    ) -> Iterator[Result]: ...
 
     def transcribe_many(
         self,
@@ -80,7 +85,7 @@ class Recognizer:
         *,
         progress: Progress = lambda frames: None,
         yield_errors: bool = False,
-    ) -> Iterator[Transcript | UnreadableSource]:
+    ) -> Iterator[Result]:
         """One transcript for each source, in order, with the pipeline kept full from one to the next.
 
         `progress` is called with the number of frames just decoded. With `yield_errors`, a source that cannot
@@ -90,13 +95,19 @@ class Recognizer:
             raise InputError("transcribe_many takes a list of sources; for one, call transcribe.")
         pool = self._pool()
         batch = Batch(self._backend, self.window, pool, self.threads, settings)
-        for clip in batch.run((open_source(source, settings) for source in sources), progress):
+        for clip in batch.run((open_source(source, settings, self.window) for source in sources), progress):
             if clip.fault is None:
                 yield clip.transcript()
             elif yield_errors:
                 yield UnreadableSource(str(clip.fault), clip.transcript())
             else:
                 raise UnreadableSource(str(clip.fault), clip.transcript()) from clip.fault
+
+    def transcribe_each(
+        self, sources: Iterable[Input], settings: Settings, progress: Progress = lambda frames: None
+    ) -> Iterator[tuple[int, Result]]:
+        """Each source's position and result: the form that a Ray cluster, which keeps no order, has too."""
+        return enumerate(self.transcribe_many(sources, settings, progress=progress, yield_errors=True))
 
     def stream(self, settings: Settings = DEFAULTS) -> Stream:
         self._pool()

@@ -1,8 +1,8 @@
 """How pictures are prepared and scores are decoded. None of this needs another engine."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 from signrt.runtime.errors import InputError
 
@@ -52,6 +52,23 @@ class Settings:
         elif self.crop not in ("centre", "none"):
             raise InputError(f"The crop must be centre, none or a Box, not {self.crop!r}.")
 
+    def to_dict(self) -> dict[str, Any]:
+        """The fields that can change a result, as JSON holds them."""
+        crop = ",".join(map(str, self.crop)) if isinstance(self.crop, Box) else self.crop
+        fields = vars(self) | {"fps": float(self.fps), "crop": crop}
+        del fields["keep_probabilities"]
+        return fields
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Settings":
+        parsed: dict[str, Any] = fields | {"crop": parse_crop(str(fields["crop"]))}
+        return cls(**parsed)
+
+    def over(self, stored: "Settings") -> "Settings":
+        """`stored`, but for the fields in which these settings depart from the defaults."""
+        usual = vars(Settings())
+        return replace(stored, **{name: value for name, value in vars(self).items() if value != usual[name]})
+
     @property
     def beam_width(self) -> int:
         return 1 if self.decoder == "greedy" else self.beam_size
@@ -61,11 +78,11 @@ class Settings:
         return 1 / (self.fps or DEFAULT_FPS)
 
 
-def check_picture_size(width: int, height: int, what: str) -> None:
+def check_picture_size(width: int, height: int, what: str, limit: int = MAX_PIXELS) -> None:
     if min(width, height) < 1:
         raise InputError(f"{what} is {width}x{height}; it must have at least one pixel.")
-    if width * height > MAX_PIXELS:
-        raise InputError(f"{what} is {width}x{height}; the limit is {MAX_PIXELS:,} pixels (8192x8192).")
+    if width * height > limit:
+        raise InputError(f"{what} is {width}x{height}; the limit is {limit:,} pixels.")
 
 
 def parse_crop(text: str) -> Crop:

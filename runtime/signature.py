@@ -20,6 +20,8 @@ class ModelInfo:
     temporal_depths: tuple[int, ...]
     source_sha256: str
     untrained: bool = False
+    mean: tuple[float, ...] = ()  # The graphs normalise; these only say how.
+    std: tuple[float, ...] = ()
 
     @property
     def look_ahead(self) -> int:

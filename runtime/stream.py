@@ -14,7 +14,7 @@ from signrt.runtime.clip import Clip
 from signrt.runtime.errors import InputError, SignrtError
 from signrt.runtime.feed import Feed
 from signrt.runtime.sources.frames import checked_pixels, to_model_square
-from signrt.runtime.transcript import Transcript
+from signrt.runtime.transcript import Letter, Transcript
 
 
 class Timings(NamedTuple):
@@ -67,6 +67,10 @@ class Stream:
         model = perf_counter() - resized - clip.decode_seconds
         self.timings = Timings(resized - began, model, clip.decode_seconds, clip.flow_seconds)
         return self._clip.transcript()
+
+    def close_segment(self) -> tuple[Letter, ...]:
+        """Take the letters so far as final. Later readings start empty; the model's state goes on."""
+        return self._clip.close_segment()
 
     def finish(self) -> Transcript:
         """End the stream. The result is that of the whole clip."""

@@ -51,3 +51,6 @@ class UnreadableSource(InputError):
 
     def __reduce__(self) -> tuple[type, tuple[str, Transcript]]:
         return type(self), (str(self), self.partial)
+
+
+Result = Transcript | UnreadableSource

@@ -175,6 +175,16 @@ def simulate(monkeypatch, tmp_path):
 
 
 @pytest.fixture(scope="session")
+def chromium():
+    """CI must have it."""
+    from signrt.bench.serving import find_chromium
+
+    if find_chromium() is None:
+        assert not os.environ.get("CI"), "Chromium is missing"
+        pytest.skip("needs Chromium on PATH, or in SIGNRT_CHROMIUM")
+
+
+@pytest.fixture(scope="session")
 def tensorrt_rtx():
     """The real compiler. CI must have it."""
     if importlib.util.find_spec("tensorrt_rtx") is None and not os.environ.get("CI"):

@@ -8,7 +8,7 @@ import pytest
 
 from signrt.bench import arena
 from signrt.bench.report import BASELINE, Report, Row
-from signrt.bench.suites import files, pipeline, streams
+from signrt.bench.suites import files, pipeline, server, streams
 from signrt.bench.tables import Table, to_markdown
 from signrt.export.synthetic import synthetic_clip
 from signrt.export.torch_backend import EagerLane
@@ -55,6 +55,29 @@ def test_every_suite_and_every_output(signrt, tmp_path):
     assert "| pipeline full | onnxruntime int8 |" in outputs[1].read_text()
     assert "1.00x" in signrt("bench", "compare", outputs[0], outputs[0]).succeeded().out
     signrt("bench", "pipeline", *SMALL, *saving).succeeded()  # It may replace what it wrote.
+
+
+def test_the_server_and_ray_suites(chromium, signrt, monkeypatch):
+    for name, value in {"PACED_FRAMES": 5, "LONG_FRAMES": 50, "SETTLING_FRAMES": 2}.items():
+        monkeypatch.setattr(server, name, value)
+    arguments = [
+        *SMALL,
+        "--backend",
+        "onnxruntime",
+        "--precision",
+        "fp32",
+        "--device",
+        "cpu",
+        "--format",
+        "json",
+    ]
+    rows = json.loads(signrt("bench", "server", "ray", *arguments).succeeded().out)["rows"]
+    assert [(row["subject"], row["samples"]) for row in rows[:3]] == [
+        ("Python client", 5),
+        ("the page, in Chromium", 5),
+        ("Python client", 50),
+    ]
+    assert rows[4]["ratio"] == pytest.approx(rows[4]["value"] / rows[3]["value"])
 
 
 def test_a_back_end_that_disagrees_gets_no_figure(signrt, monkeypatch):

@@ -223,14 +223,14 @@ def test_a_damaged_frame_is_named(suffix, signrt, bundle, clip, tmp_path):
 def test_inputs_that_are_not_video(signrt, bundle, tmp_path):
     (tmp_path / "empty").mkdir()
     (tmp_path / "empty.mp4").touch()
-    (tmp_path / "notes.txt").write_text("Some words.\n" * 500)
+    (tmp_path / "notes.nfo").write_text("Some words.\n" * 500)
     with av.open(str(tmp_path / "sound.m4a"), "w") as container:
         add_silence(container)()
     causes = {
         "absent.mp4": "does not exist",
         "empty": "no JPEG or PNG",
         "empty.mp4": "not a video",
-        "notes.txt": "no video track",
+        "notes.nfo": "no video track",
         "sound.m4a": "no video track",
     }
     for name, cause in causes.items():
@@ -256,4 +256,4 @@ def test_a_huge_picture_is_refused_under_a_memory_cap(kind, bundle, tmp_path):
     (folder / "1.png").write_bytes(b"\x89PNG\r\n\x1a\n" + header + pixels + chunk(b"IEND", b""))
     given = folder if kind == "folder" else folder / "1.png"
     command = [*SIGNRT, "transcribe", given, "-m", bundle, "--device", "cpu", "--threads", "1"]
-    run_process("sh", "-c", 'ulimit -d 900000; exec "$@"', "sh", *command).refused("8192x8192")
+    run_process("sh", "-c", 'ulimit -d 900000; exec "$@"', "sh", *command).refused("67,108,864 pixels")

@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -55,11 +56,12 @@ class Slot:
         for row, frame in enumerate(run.frames):
             views["frames"][row] = frame
 
-    def empty(self) -> None:
-        """Wait for the run in this slot, and copy its scores out to its ticket."""
-        if self.ticket is None:
-            return
+    def wait(self) -> None:
         self._context.call("cuEventSynchronize", self.finished)
+
+    def empty(self) -> None:
+        """Copy the finished run's scores out to its ticket."""
+        assert self.ticket is not None
         rows, block = self.results[: self.ticket.outputs], self._result_block
         columns = {name: rows[:, at : at + block.tensors[name].nbytes] for name, at in block.offsets.items()}
         self.ticket.scores = Scores(**{name: part.copy().view(np.float32) for name, part in columns.items()})
@@ -72,7 +74,8 @@ class Scheduler:
     def __init__(self, info: ModelInfo, request: Request, executor: Executor) -> None:
         assert request.gpu is not None
         self.info, self.layouts, self.device_name = info, request.layouts(info), str(find_gpu(request.gpu))
-        self._executor, self._lock, self._closed = executor, threading.Lock(), False
+        self._executor, self._lock = executor, threading.Condition(threading.Lock())
+        self._closed, self._waiting = False, 0
         self._spare_lanes: list[int] = []
         self._streams: list[CudaStream] = []
         self._context = context = Context(request.gpu)
@@ -113,7 +116,9 @@ class Scheduler:
         layout = next(layout for layout in self.layouts if layout.holds(run.plan))
         with self._in_use():
             slot = next(self._slots)
-            slot.empty()
+            if slot.ticket is not None:
+                slot.wait()
+                slot.empty()
             slot.fill(run, layout)
             slot.ticket = ticket = Ticket(run.plan.outputs)
             try:
@@ -124,14 +129,24 @@ class Scheduler:
             finally:
                 self._step_stream.record(slot.finished)
 
-        def wait() -> Scores:
-            with self._in_use():
-                if ticket.scores is None:
-                    slot.empty()
-            assert ticket.scores is not None
-            return ticket.scores
+        return partial(self._wait, slot, ticket)
 
-        return wait
+    def _wait(self, slot: Slot, ticket: Ticket) -> Scores:
+        """Other threads may submit meanwhile. One that needs this slot empties it first."""
+        with self._in_use():
+            if ticket.scores is None:
+                self._waiting += 1
+                self._lock.release()
+                try:
+                    slot.wait()
+                finally:
+                    self._lock.acquire()
+                    self._waiting -= 1
+                    self._lock.notify_all()
+            if ticket.scores is None:
+                slot.empty()
+        assert ticket.scores is not None
+        return ticket.scores
 
     def _encode(self, lane: "SchedulerLane", run: Run, slot: Slot, layout: Layout) -> None:
         upload, stream, backbone = self._upload_stream, self._backbone_stream, self._backbone
@@ -168,6 +183,7 @@ class Scheduler:
             if self._closed:
                 return
             self._closed = True
+            self._lock.wait_for(lambda: not self._waiting)
             afterwards.callback(self._context.close)
             afterwards.enter_context(self._context.current())
             afterwards.callback(self._executor.close)

@@ -1,7 +1,7 @@
 """Frames, their checks, and their way to the model's square."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import cv2
@@ -9,7 +9,7 @@ import numpy as np
 
 from signrt.runtime.backends.contract import Pixels
 from signrt.runtime.errors import InputError
-from signrt.runtime.settings import Box, Crop, check_picture_size
+from signrt.runtime.settings import Box, Crop, Settings, check_picture_size
 
 
 class Frame(NamedTuple):
@@ -21,9 +21,16 @@ class Frame(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
+    """`crop` and `settings` take the place of the caller's."""
+
     name: str
     frames: Iterable[Frame]
-    crop: Crop | None = None  # Overrides the settings.
+    crop: Crop | None = None
+    settings: Settings | None = None
+
+    def effective(self, settings: Settings) -> Settings:
+        settings = self.settings or settings
+        return settings if self.crop is None else replace(settings, crop=self.crop)
 
 
 def checked_pixels(frame: object) -> Pixels:

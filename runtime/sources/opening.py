@@ -1,7 +1,8 @@
 """Turns what a caller passes to `transcribe` into a Source."""
 
+import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -12,14 +13,20 @@ from signrt.runtime.backends.contract import Pixels
 from signrt.runtime.errors import InputError
 from signrt.runtime.settings import Settings
 from signrt.runtime.sources.frames import Frame, RateLimit, Source, checked_pixels, to_model_square
+from signrt.runtime.sources.recording import is_recording, read_recording
 
-Input = str | os.PathLike[str] | Iterable[Pixels] | Source
+log = logging.getLogger(__name__)
+Input = str | os.PathLike[str] | Iterable[Pixels] | Source | Callable[[], Source]
 
 
-def open_source(given: Input, settings: Settings) -> Source:
+def open_source(given: Input, settings: Settings, window: int | None = None) -> Source:
     """Nothing is read, and so nothing fails, until the source's frames are asked for."""
     if isinstance(given, Source):
         return given
+    if callable(given):
+        return given()
+    if isinstance(given, str | os.PathLike) and is_recording(Path(given)):
+        return _recording(os.fspath(given), settings, window)
     if isinstance(given, str | os.PathLike):
         return Source(os.fspath(given), _file_frames(Path(given), settings))
     return Source("<frames>", _array_frames(given, settings))
@@ -28,13 +35,29 @@ def open_source(given: Input, settings: Settings) -> Source:
 def load_squares(given: Input, settings: Settings, size: int, limit: int) -> tuple[str, Pixels]:
     """A source's name, and up to `limit` of its frames as the model sees them."""
     source = open_source(given, settings)
-    crop = source.crop or settings.crop
+    settings = source.effective(settings)
     squares = [
-        to_model_square(frame.load(), crop, size, settings.mirror) for frame in islice(source.frames, limit)
+        to_model_square(frame.load(), settings.crop, size, settings.mirror)
+        for frame in islice(source.frames, limit)
     ]
     if not squares:
         raise InputError(f"{source.name} has no frames.")
     return source.name, np.stack(squares)
+
+
+def _recording(name: str, settings: Settings, window: int | None) -> Source:
+    def failing(error: InputError) -> Iterator[Frame]:
+        yield from ()
+        raise error
+
+    try:
+        recording = read_recording(Path(name))
+    except InputError as error:
+        return Source(name, failing(error))
+    if window is None and recording.window is not None:
+        log.warning("%s was recorded with --window %d, and is being read without it.", name, recording.window)
+    replayed = settings.over(recording.settings)
+    return Source(name, _file_frames(recording.video, replayed), settings=replayed)
 
 
 def _file_frames(path: Path, settings: Settings) -> Iterator[Frame]:

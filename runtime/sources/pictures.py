@@ -29,19 +29,15 @@ def list_pictures(folder: Path) -> list[Path]:
     return sorted(sorted(path for path in visible if path.suffix.lower() in SUFFIXES), key=natural_order)
 
 
-def picture_size(content: bytes, name: str) -> tuple[int, int]:
-    """Read from the header, before any memory is spent on pixels."""
+def decode_picture(content: bytes, name: str, limit: int = MAX_PIXELS) -> Pixels:
+    """RGB, turned as its EXIF orientation says. The size is checked before memory is spent on pixels."""
     try:
-        return Image.open(io.BytesIO(content), formats=("JPEG", "PNG")).size
+        size = Image.open(io.BytesIO(content), formats=("JPEG", "PNG")).size
     except Image.DecompressionBombError:
-        raise InputError(f"{name} is too large; the limit is {MAX_PIXELS:,} pixels (8192x8192).") from None
+        raise InputError(f"{name} is too large; the limit is {limit:,} pixels.") from None
     except (OSError, ValueError):
         raise InputError(f"{name} is not a JPEG or PNG picture.") from None
-
-
-def decode_picture(content: bytes, name: str) -> Pixels:
-    """RGB, turned as its EXIF orientation says."""
-    check_picture_size(*picture_size(content, name), name)
+    check_picture_size(*size, name, limit)
     picture = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR)
     if picture is None:
         raise InputError(f"{name} is damaged or cut short.")

@@ -58,14 +58,16 @@ def read_video(path: Path) -> Iterator[Frame]:
         yield from read_container(container, str(path))
 
 
-def read_container(container: InputContainer, name: str) -> Iterator[Frame]:
+def read_container(
+    container: InputContainer, name: str, limit: int = MAX_PIXELS, low_delay: bool = False
+) -> Iterator[Frame]:
     """Every frame, timed from the first. Raises InputError after the last good frame of a damaged file."""
     stream = video_stream(container)
     if not stream.codec_context.width:  # FFmpeg forgets a size that is over `max_pixels`.
-        raise InputError(f"{name} has no picture that can be decoded within the limit of 8192x8192 pixels.")
-    check_picture_size(stream.codec_context.width, stream.codec_context.height, name)
-    stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
-    stream.thread_type = "AUTO"
+        raise InputError(f"{name} has no picture that can be decoded within the limit of {limit:,} pixels.")
+    check_picture_size(stream.codec_context.width, stream.codec_context.height, name, limit)
+    stream.codec_context.options = {"max_pixels": str(limit)}
+    stream.thread_type = "SLICE" if low_delay else "AUTO"  # Each frame thread holds a frame back.
     period = 1 / float(stream.guessed_rate or DEFAULT_FPS)
     aspect = stream.sample_aspect_ratio or Fraction(1)
     origin, time = 0.0, None
@@ -76,7 +78,7 @@ def read_container(container: InputContainer, name: str) -> Iterator[Frame]:
         else:  # The first frame, one without a timestamp, or a clock that restarts where files were joined.
             time = 0.0 if time is None else time + period
             origin = origin if stamp is None else stamp - time
-        yield Frame(partial(_as_shown, frame, aspect), time)
+        yield Frame(partial(_as_shown, frame, aspect, limit), time)
 
 
 def _decode(container: InputContainer, stream: av.VideoStream, name: str) -> Iterator[av.VideoFrame]:
@@ -108,9 +110,9 @@ def _decode(container: InputContainer, stream: av.VideoStream, name: str) -> Ite
         raise InputError(f"{name} is damaged or cut short: {fault}.")
 
 
-def _as_shown(frame: av.VideoFrame, pixel_aspect: Fraction) -> Pixels:
+def _as_shown(frame: av.VideoFrame, pixel_aspect: Fraction, limit: int) -> Pixels:
     width, height = round(frame.width * pixel_aspect), frame.height
-    check_picture_size(width, height, "A video frame")
+    check_picture_size(width, height, "A video frame", limit)
     if not hasattr(_per_thread, "reformatter"):  # Setting one up costs more than converting a frame.
         _per_thread.reformatter = VideoReformatter()
     try:

@@ -1,0 +1,59 @@
+"""A server on a thread, and the clients that measure it."""
+
+import os
+import shutil
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import cv2
+
+from signrt.runtime.backends.contract import Pixels
+from signrt.runtime.live.config import ServerConfig
+from signrt.runtime.live.models import LiveModel
+from signrt.runtime.live.server import Server
+from signrt.runtime.live.session import TIME
+
+BROWSER_FLAGS = (
+    "--use-fake-ui-for-media-stream",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+)
+
+
+@contextmanager
+def serving(model: LiveModel, config: ServerConfig, port: int = 0) -> Iterator[str]:
+    """Yields the URL. Port 0 is any free one."""
+    with closing(Server(replace(config, port=port))) as server:
+        ready = threading.Event()
+        thread = threading.Thread(target=server.run, args=(model, ready.set), daemon=True)
+        thread.start()
+        ready.wait(60)
+        try:
+            yield server.url
+        finally:
+            server.stop()
+            thread.join()
+
+
+def frame_message(frame: Pixels, time: float, suffix: str = ".jpg") -> bytes:
+    return TIME.pack(time) + cv2.imencode(suffix, frame[..., ::-1])[1].tobytes()
+
+
+def find_chromium() -> str | None:
+    names = (os.environ.get("SIGNRT_CHROMIUM", ""), "chromium", "chromium-browser", "google-chrome")
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+@contextmanager
+def browser_page(flags: Sequence[str], **context: Any) -> Iterator[Any]:
+    """Headless Chromium. `flags` set up its fake camera."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=[*BROWSER_FLAGS, *flags])
+        with closing(browser):
+            yield browser.new_context(**context).new_page()

@@ -1,0 +1,105 @@
+"""What the server and the page add to the runtime's own latency, and whether a long session drifts."""
+
+import importlib.util
+import json
+import time
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from statistics import median
+
+import numpy as np
+import psutil
+
+from signrt.bench.arena import Arena
+from signrt.bench.bare import idle_recognizer
+from signrt.bench.machine import MEGABYTE
+from signrt.bench.report import Row
+from signrt.runtime import Recognizer
+from signrt.runtime.live.config import LIVE_SETTINGS, ServerConfig
+from signrt.runtime.live.models import LiveModel
+
+SUITE, SETTLING_FRAMES = "server", 30
+PACED_FRAMES, LONG_FRAMES, FAST_FPS = 150, 10_000, 60
+COLLECT = """count => new Promise(resolve => {
+  const samples = [];
+  document.addEventListener("reading", ({detail}) => {
+    const heap = samples.length % 50 ? samples.at(-1)[2] : performance.memory.usedJSHeapSize;
+    if (samples.push([detail.total, detail.runtime, heap]) === count) resolve(samples.slice());
+  });
+})"""
+Sample = tuple[float, float, float]  # Milliseconds in all and in the runtime, and bytes of memory.
+
+
+def run(arena: Arena) -> list[Row]:
+    from signrt.bench.serving import find_chromium
+
+    clients = {"Python client": _python_client}
+    if find_chromium() and importlib.util.find_spec("playwright"):
+        clients["the page, in Chromium"] = _page
+    else:
+        arena.note("No figures for the page: it takes Chromium and signrt's `test` extra.")
+    contender, _, recognizer = arena.entrants[0]
+    rows, fps = [], int(LIVE_SETTINGS.fps)
+    for name, client in clients.items():
+        samples = client(arena, recognizer, fps, SETTLING_FRAMES + PACED_FRAMES * (6 if arena.full else 1))
+        added = [total - runtime for total, runtime, _ in samples[SETTLING_FRAMES:]]
+        p90, p99 = np.percentile(added, [90, 99]).tolist()
+        row = Row.of(SUITE, f"added to {contender} at {fps} FPS", name, "ms", added, p90=p90, p99=p99)
+        rows.append(replace(row, note=""))
+    for name, client in clients.items():
+        if arena.full or client is _python_client:  # The page runs at its camera's pace.
+            with idle_recognizer(arena.info) as idle:
+                samples = client(arena, idle, FAST_FPS, SETTLING_FRAMES + LONG_FRAMES, paced=False)
+            rows.append(_drift(name, samples[SETTLING_FRAMES:], "page" if client is _page else "process"))
+    return rows
+
+
+def _drift(name: str, samples: list[Sample], whose: str) -> Row:
+    tenth = max(len(samples) // 10, 1)
+    first, last = samples[:tenth], samples[-tenth:]
+    details = {
+        "first_tenth_ms": median(sample[0] for sample in first),
+        "last_tenth_ms": median(sample[0] for sample in last),
+        f"{whose}_growth_MB": round((min(s[2] for s in last) - min(s[2] for s in first)) / MEGABYTE, 1),
+    }
+    row = Row.of(
+        SUITE, "round trip in a long session, without a model", name, "ms", [s[0] for s in samples], **details
+    )
+    return replace(row, note="")
+
+
+def _served(recognizer: Recognizer, fps: int) -> AbstractContextManager[str]:
+    from signrt.bench.serving import serving
+
+    config = ServerConfig(settings=replace(LIVE_SETTINGS, fps=fps))
+    return serving(LiveModel(lambda window, int8: recognizer, None), config)
+
+
+def _python_client(
+    arena: Arena, recognizer: Recognizer, fps: int, count: int, paced: bool = True
+) -> list[Sample]:
+    from websockets.sync.client import connect
+
+    from signrt.bench.serving import frame_message
+
+    samples, process = [], psutil.Process()
+    with _served(recognizer, fps) as url, connect(f"ws{url[4:]}stream", proxy=None) as socket:
+        socket.recv()
+        for index, frame in enumerate(arena.frames(count)):
+            began = time.perf_counter()
+            socket.send(frame_message(frame, index / fps))
+            reply = json.loads(socket.recv())
+            spent = time.perf_counter() - began
+            samples.append((1000 * spent, reply["runtime_ms"], float(process.memory_info().rss)))
+            time.sleep(max(1 / fps - spent, 0) if paced else 0)
+    return samples
+
+
+def _page(arena: Arena, recognizer: Recognizer, fps: int, count: int, paced: bool = True) -> list[Sample]:
+    """From the camera's frame, through JPEG encoding and the server, to the updated caption and bars."""
+    from signrt.bench.serving import browser_page
+
+    flags = [f"--use-fake-device-for-media-stream=fps={fps}", "--enable-precise-memory-info"]
+    with _served(recognizer, fps) as url, browser_page(flags) as page:
+        page.goto(url)
+        return list(page.evaluate(COLLECT, count))

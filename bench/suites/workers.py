@@ -1,0 +1,52 @@
+"""One-core Ray workers against one process on the same cores."""
+
+import random
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+import psutil
+
+from signrt.bench.arena import CLIP_LENGTHS, Arena, rate, with_ratios
+from signrt.bench.machine import MEGABYTE
+from signrt.bench.report import BASELINE, Row
+from signrt.runtime import Recognizer, Settings
+from signrt.runtime.archive.cluster import Cluster
+
+SUITE, CASE, BUDGET_SECONDS = "ray", "clips of test-set length, once started", 60
+
+
+def run(arena: Arena) -> list[Row]:
+    from signrt.bench.videos import synthetic_video
+
+    contender, _, recognizer = arena.entrants[0]
+    size, memory = arena.info.input_size, []
+    with ExitStack() as stack:
+        paths = [stack.enter_context(synthetic_video(length, size, size)) for length in CLIP_LENGTHS]
+        random.Random(0).shuffle(paths)
+        paths *= 3 if arena.full else 1  # A longer job loses less to the worker that finishes last.
+        cluster = stack.enter_context(
+            Cluster(
+                "local",
+                arena.checkpoint,
+                backend=contender.backend,
+                device=arena.device.partition(":")[0],
+                precision=contender.precision,
+                threads=1 if arena.gpu is None else None,
+                allow_untrained=True,
+            )
+        )
+
+        def time(subject: str, runner: Recognizer | Cluster) -> dict[str, float]:
+            frames: list[int] = []
+            seconds = 1 / rate(1, lambda: list(runner.transcribe_each(paths, Settings(), frames.append)))
+            if runner is cluster:
+                memory.append(psutil.Process().memory_info().rss / MEGABYTE)
+            return {subject: sum(frames) / seconds}
+
+        tasks = [partial(time, BASELINE, recognizer), partial(time, cluster.description, cluster)]
+        samples = arena.take_turns(tasks, BUDGET_SECONDS)
+    single = Row.of(SUITE, CASE, BASELINE, "FPS", samples.pop(BASELINE))
+    ((subject, values),) = samples.items()
+    spread = Row.of(SUITE, CASE, subject, "FPS", values, driver_growth_MB=round(memory[-1] - memory[0], 1))
+    return with_ratios([replace(single, note=f"one process, {contender}"), spread])

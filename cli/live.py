@@ -1,0 +1,159 @@
+"""`signrt webcam` and `signrt serve`."""
+
+import json
+import threading
+import webbrowser
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+from signrt.cli.options import DeviceOptions, ModelOptions, RunOptions, expand_option_groups
+from signrt.cli.terminal import log
+from signrt.export.checkpoint import require_packages
+from signrt.export.int8 import calibrate
+from signrt.runtime import Recognizer, Settings
+from signrt.runtime.errors import InputError
+from signrt.runtime.live.config import DEFAULT_PORT, LIVE_SETTINGS, Desk, Limits, ServerConfig, check_fps
+from signrt.runtime.live.models import LiveModel
+from signrt.runtime.text_files import read_lines
+
+if TYPE_CHECKING:
+    from signrt.runtime.live.server import Server
+
+USUAL = Limits()
+
+
+@dataclass(frozen=True)
+class LiveOptions(DeviceOptions):
+    threads: Annotated[int | None, Option(min=1, help="CPU threads.")] = None
+    window: Annotated[
+        int | None, Option("--window", "--frames_window", help="Window mode's W, or 0 for streaming.")
+    ] = None
+    fps: Annotated[
+        float, Option("--fps", "--target-fps", "--target_fps", help="Frames a second to read.")
+    ] = LIVE_SETTINGS.fps
+    flow_span: Annotated[
+        int, Option("--flow-span", "--flows_window", help="Flows averaged in each motion prior (odd).")
+    ] = LIVE_SETTINGS.flow_span
+    denoise: Annotated[
+        bool, Option("--denoise", "--denoising", help="Denoise the picture that flow sees.")
+    ] = False
+    mirror: Annotated[
+        bool, Option("--mirror", help="Mirror the model's input, for a left-handed signer.")
+    ] = False
+    decoder: Annotated[Literal["beam", "greedy"], Option(help="How scores become text.")] = "beam"
+
+    def settings(self) -> Settings:
+        check_fps(self.fps)
+        return Settings(
+            self.decoder, flow_span=self.flow_span, fps=self.fps, mirror=self.mirror, denoise=self.denoise
+        )
+
+    def open(self, source: ModelOptions) -> LiveModel:
+        model, settings = source.prepare(), replace(self.settings(), mirror=False)
+        usual = RunOptions(self.backend, self.device, self.precision, threads=self.threads)
+
+        def opener(window: int | None, int8: bool) -> Recognizer:
+            run = replace(usual, backend="auto", precision="int8") if int8 else usual
+            return replace(run, window=window).open(model.bundle("int8") if int8 else model, settings)
+
+        live = LiveModel(
+            opener, self.window or None, lambda frames: calibrate(model.bundle("int8"), [frames], settings)
+        )
+        if self.window is None:
+            live.shorten_lag(self.fps)
+        return live
+
+
+@dataclass(frozen=True)
+class NetworkOptions:
+    host: Annotated[str, Option(help="The address to listen on. Any but loopback needs a token.")] = (
+        "127.0.0.1"
+    )
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = DEFAULT_PORT
+    token: Annotated[str | None, Option(envvar="SIGNRT_TOKEN", help="What clients must present.")] = None
+    cert: Annotated[Path | None, Option(help="A PEM certificate, for HTTPS.")] = None
+    key: Annotated[Path | None, Option(help="The certificate's key.")] = None
+
+    def listen(self, settings: Settings, limits: Limits, desk: Desk | None = None) -> "Server":
+        require_packages("starlette", "uvicorn", "websockets", "prometheus_client", extra="live")
+        from signrt.runtime.live.server import Server
+
+        return Server(
+            ServerConfig(self.host, self.port, self.token, self.cert, self.key, settings, limits, desk)
+        )
+
+
+@expand_option_groups
+def webcam(
+    model: ModelOptions,
+    live: LiveOptions,
+    network: NetworkOptions,
+    denoising_value: Annotated[Literal["0", "1"] | None, Argument(hidden=True, metavar="")] = None,
+    source: Annotated[
+        str | None, Option(help="A camera's number, an RTSP URL or a file. Default: the browser's camera.")
+    ] = None,
+    headless: Annotated[
+        bool, Option("--headless", help="Print JSON lines instead of serving a page.")
+    ] = False,
+    browser: Annotated[bool, Option(help="Open the page.")] = True,
+    skip_frames: Annotated[
+        int, Option("--skip-frames", "--skip_frames", min=1, help="Keep one frame in N.")
+    ] = 1,
+    words: Annotated[Path | None, Option(help="Practice words, one on each line.")] = None,
+    recordings: Annotated[Path, Option(help="Where recordings go.")] = Path("recordings"),
+) -> None:
+    """Read fingerspelling live, in a web page."""
+    from signrt.runtime.live.capture import Capture, check_source
+    from signrt.runtime.live.headless import readings
+    from signrt.runtime.live.interpreter import Interpreter
+
+    if denoising_value is not None:  # `--denoising 0` and `--denoising 1`
+        if not live.denoise:
+            raise InputError(
+                f"Unexpected argument {denoising_value}. For a camera, give --source {denoising_value}."
+            )
+        live = replace(live, denoise=denoising_value == "1")
+    settings = live.settings()
+    if source is not None:
+        check_source(source)
+    if headless:
+        with closing(live.open(model)) as opened:
+            interpreter = Interpreter(opened.recognizer, settings)
+            for reading in readings(interpreter, Capture(source or "0", settings.fps, skip_frames)):
+                print(json.dumps(reading))
+        return
+    desk = Desk(recordings, source, tuple(read_lines(words)) if words else (), skip_frames)
+    with (
+        closing(network.listen(settings, Limits(streams=1), desk)) as server,
+        closing(live.open(model)) as opened,
+    ):
+
+        def announce() -> None:
+            log.info("The interpreter is at %s", server.url)
+            if browser:  # A text-mode browser would block.
+                page = server.url + (f"#token={network.token}" if network.token else "")
+                threading.Thread(target=webbrowser.open, args=[page], daemon=True).start()
+
+        server.run(opened, announce)
+
+
+@expand_option_groups
+def serve(
+    model: ModelOptions,
+    live: LiveOptions,
+    network: NetworkOptions,
+    max_streams: Annotated[int, Option(min=1, help="Connections and uploads at once.")] = USUAL.streams,
+    max_upload_mb: Annotated[float, Option(min=0, help="The largest upload.")] = USUAL.upload_bytes / 1e6,
+    idle_seconds: Annotated[
+        float, Option(min=0.1, help="How long a client may be silent.")
+    ] = USUAL.idle_seconds,
+) -> None:
+    """Serve live streams and uploads to many clients."""
+    limits = Limits(streams=max_streams, upload_bytes=round(max_upload_mb * 1e6), idle_seconds=idle_seconds)
+    live = replace(live, window=live.window or 0)  # A window's cost would be paid by every stream.
+    with closing(network.listen(live.settings(), limits)) as server, closing(live.open(model)) as opened:
+        server.run(opened, lambda: log.info("Serving at %s", server.url))

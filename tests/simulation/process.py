@@ -1,0 +1,12 @@
+"""Gives a whole process, such as a Ray worker, the simulated GPU."""
+
+import sys
+
+from tests.simulation.driver import SimulatedDriver
+from tests.simulation.tensorrt import Simulation
+
+
+def install():
+    simulation = Simulation(SimulatedDriver())
+    sys.modules["cuda.bindings.driver"] = simulation.driver.module()
+    sys.modules.update(tensorrt=None, tensorrt_rtx=simulation.module())

@@ -16,8 +16,9 @@ def synthetic_video(count: int, width: int, height: int) -> Iterator[Path]:
     with TemporaryDirectory(prefix="signrt-") as folder:
         path = Path(folder) / "synthetic.mp4"
         with av.open(str(path), "w") as container:
-            stream = container.add_stream("libx264", 30, {"preset": "veryfast"}, width=width, height=height)
+            stream = container.add_stream("libx264", 30, {"preset": "veryfast"})
             assert isinstance(stream, av.VideoStream)
+            stream.codec_context.width, stream.codec_context.height = width, height
             for frame in synthetic_frames(count, width, height):
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
             container.mux(stream.encode())

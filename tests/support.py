@@ -55,8 +55,8 @@ def write_video(
     with av.open(str(path), "w", options=options.pop("container", {})) as container:
         finish = prepare(container) if prepare else None
         stream = container.add_stream(codec, rate, options)
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pixel_format
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.pix_fmt = pixel_format
         colour = {}
         if full_range is not None:
             colour["dst_color_range"] = ColorRange.JPEG if full_range else ColorRange.MPEG

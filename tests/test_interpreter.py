@@ -40,10 +40,8 @@ def test_headless_text_grows_to_hello(signrt, published, reference, tmp_path):
 
 def test_the_original_s_flags(signrt, bundle, recognizer, clip, tmp_path):
     path = write_video(tmp_path / "a.mkv", clip[:16], rate=20)
-    flags = (
-        "--frames_window 5 --flows_window 3 --skip_frames 2 --target_fps 5 --denoising 1 --device cpu".split()
-    )
-    out = signrt("webcam", "--source", path, "--headless", "-m", bundle, *flags).succeeded().out
+    flags = "--frames_window 5 --flows_window 3 --skip_frames 2 --target_fps 5 --denoising 1 --device cpu"
+    out = signrt("webcam", "--source", path, "--headless", "-m", bundle, *flags.split()).succeeded().out
     *readings, last = map(json.loads, out.splitlines())
     assert [reading["time"] for reading in readings] == pytest.approx([0, 0.2, 0.4, 0.6])
     with Recognizer(bundle, device="cpu", window=5) as windowed:

@@ -257,3 +257,10 @@ def test_a_huge_picture_is_refused_under_a_memory_cap(kind, bundle, tmp_path):
     given = folder if kind == "folder" else folder / "1.png"
     command = [*SIGNRT, "transcribe", given, "-m", bundle, "--device", "cpu", "--threads", "1"]
     run_process("sh", "-c", 'ulimit -d 900000; exec "$@"', "sh", *command).refused("67,108,864 pixels")
+
+
+def test_tags_that_are_not_utf8_do_no_harm(tmp_path, clip):
+    path = write_video(tmp_path / "a.avi", clip[:3], prepare=lambda file: file.metadata.update(title="cafX"))
+    assert b"cafX" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"cafX", "café".encode("latin-1")))
+    assert np.array_equal(read_frames(path), clip[:3])

@@ -19,7 +19,7 @@ from signrt.runtime.backends.contract import Pixels
 from signrt.runtime.errors import InputError
 from signrt.runtime.sources.frames import Frame, RateLimit
 from signrt.runtime.sources.opening import open_source
-from signrt.runtime.sources.video import read_container
+from signrt.runtime.sources.video import LENIENT, read_container
 
 WAITING_FRAMES = 2  # Rides out one slow frame, and bounds the lag.
 CAMERA_SIZE = (640, 480)
@@ -117,7 +117,8 @@ def _camera_frames(number: int) -> Iterator[Frame]:
 def _network_frames(url: str) -> Iterator[Frame]:
     name = f"The stream from {urlsplit(url).hostname}"  # The rest of a URL can hold a password.
     try:
-        with av.open(url, options={"rtsp_transport": "tcp"}, timeout=NETWORK_TIMEOUTS) as container:
+        options = {"rtsp_transport": "tcp"}
+        with av.open(url, "r", options=options, timeout=NETWORK_TIMEOUTS, **LENIENT) as container:
             if not container.streams.video:
                 raise InputError(f"{name} has no video.")
             yield from read_container(container, name, low_delay=True)

@@ -64,8 +64,9 @@ class Recorder:
             {"cluster_time_limit": "500", "flush_packets": "1"},
         )
         container = self._files.enter_context(av.open(path, "w", options=options))
-        video: Any = container.add_stream("libx264", 30, ENCODING, width=width, height=height)
-        video.pix_fmt = "yuv444p" if width % 2 or height % 2 else "yuv420p"
+        video: Any = container.add_stream("libx264", 30, ENCODING)
+        video.codec_context.width, video.codec_context.height = width, height
+        video.codec_context.pix_fmt = "yuv444p" if width % 2 or height % 2 else "yuv420p"
         video.codec_context.time_base = MILLISECOND
         self._files.callback(lambda: container.mux(video.encode()))
         return video

@@ -11,7 +11,7 @@ from signrt.runtime import Settings, Transcript
 from signrt.runtime.errors import InputError
 from signrt.runtime.live.service import Refusal, Service
 from signrt.runtime.sources.frames import Frame, RateLimit, Source
-from signrt.runtime.sources.video import read_container
+from signrt.runtime.sources.video import LENIENT, read_container
 
 # Formats that hold their own pictures. Playlists and scripts would have FFmpeg open other files or URLs.
 CONTAINERS = "mov,matroska,avi,gif,mpegts"
@@ -46,7 +46,7 @@ def transcribe_clip(service: Service, content: io.BytesIO) -> Transcript:
     options = {"format_whitelist": CONTAINERS, "protocol_whitelist": NO_PROTOCOL}
     options["max_pixels"] = str(limits.picture_pixels)
     try:
-        container = av.open(content, "r", options=options, metadata_errors="replace")
+        container = av.open(content, "r", options=options, **LENIENT)
     except (av.FFmpegError, OSError, ValueError):
         raise InputError("The body must be an MP4, MOV, WebM, MKV, AVI, GIF or MPEG-TS video.") from None
 

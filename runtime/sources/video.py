@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterator
-from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,13 +19,15 @@ from signrt.runtime.sources.frames import Frame
 
 DURATION_SLACK = 0.25  # Seconds by which a whole file may fall short of the length in its header.
 _per_thread = threading.local()
+# Before 19, which Python 3.10 cannot have, PyAV fails on tags that are not UTF-8 unless told otherwise.
+LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 def open_video(path: Path) -> InputContainer:
     # An absolute path cannot be mistaken for a URL, and the whitelist keeps playlists off the network.
     options = {"protocol_whitelist": "file", "max_pixels": str(MAX_PIXELS)}
     try:
-        container = av.open(str(path.absolute()), options=options, metadata_errors="replace")
+        container: InputContainer = av.open(str(path.absolute()), "r", options=options, **LENIENT)
     except av.FFmpegError as error:
         raise InputError(
             f"{path} is not a video that can be read, or is cut short: {error.strerror}."
@@ -67,9 +68,9 @@ def read_container(
         raise InputError(f"{name} has no picture that can be decoded within the limit of {limit:,} pixels.")
     check_picture_size(stream.codec_context.width, stream.codec_context.height, name, limit)
     stream.codec_context.options = {"max_pixels": str(limit)}
-    stream.thread_type = "SLICE" if low_delay else "AUTO"  # Each frame thread holds a frame back.
+    stream.codec_context.thread_type = "SLICE" if low_delay else "AUTO"  # A frame thread holds a frame back.
     period = 1 / float(stream.guessed_rate or DEFAULT_FPS)
-    aspect = stream.sample_aspect_ratio or Fraction(1)
+    aspect = float(stream.sample_aspect_ratio or 1)
     origin, time = 0.0, None
     for frame in _decode(container, stream, name):
         stamp = None if frame.pts is None else frame.time
@@ -110,7 +111,7 @@ def _decode(container: InputContainer, stream: av.VideoStream, name: str) -> Ite
         raise InputError(f"{name} is damaged or cut short: {fault}.")
 
 
-def _as_shown(frame: av.VideoFrame, pixel_aspect: Fraction, limit: int) -> Pixels:
+def _as_shown(frame: av.VideoFrame, pixel_aspect: float, limit: int) -> Pixels:
     width, height = round(frame.width * pixel_aspect), frame.height
     check_picture_size(width, height, "A video frame", limit)
     if not hasattr(_per_thread, "reformatter"):  # Setting one up costs more than converting a frame.

@@ -42,8 +42,9 @@ export class Camera {
         this.onProblem("The camera was unplugged or taken by another program.");
       };
       await this.#video.play();
-      this.#follow();
       const devices = await navigator.mediaDevices.enumerateDevices();
+      if (attempt !== this.#attempt) return null;
+      this.#follow();
       return { cameras: devices.filter(({ kind }) => kind === "videoinput"), current: track.getSettings().deviceId };
     } catch (error) {
       if (attempt === this.#attempt) this.onProblem(PROBLEMS[error.name] ?? `The camera failed: ${error.message}`);

@@ -16,13 +16,15 @@ from signrt.bench.contenders import Contender, candidates, prepare_int8
 from signrt.bench.datasets import Dataset
 from signrt.bench.report import BASELINE, Row
 from signrt.export import Checkpoint
+from signrt.export.classifiers.checkpoints import ClassifierCheckpoint
 from signrt.export.reference import Reference
 from signrt.export.synthetic import synthetic_clip
 from signrt.runtime import Recognizer, Settings
 from signrt.runtime.backends.choice import parse_device
 from signrt.runtime.backends.contract import Backend, Pixels
-from signrt.runtime.errors import BackendError
+from signrt.runtime.errors import BackendError, InputError
 from signrt.runtime.gpu.driver import NoGpuError, find_gpu
+from signrt.runtime.signature import ModelInfo
 from signrt.runtime.sources.opening import load_squares
 
 log = logging.getLogger(__name__)
@@ -51,17 +53,32 @@ class Entrant(NamedTuple):
 
 
 class Arena(ExitStack):
-    def __init__(self, checkpoint: Checkpoint, options: Options) -> None:
+    def __init__(self, model: Checkpoint | ClassifierCheckpoint, options: Options) -> None:
         super().__init__()
-        self.checkpoint, self.options, self.full = checkpoint, options, options.full
+        self._model, self.options, self.full = model, options, options.full
+        self.classifier = model if isinstance(model, ClassifierCheckpoint) else None
         self.notes: list[str] = []
         self.gpu = self._choose_gpu()
         self.device = "cpu" if self.gpu is None else f"cuda:{self.gpu}"
-        self.info = checkpoint.info
-        self.reference = Reference(checkpoint)
-        self.baseline = Reference(checkpoint, self.device)
-        self.clips = self._clips()
         self.thorough = self.full or self.gpu is not None  # A GPU has time for more samples.
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        if not isinstance(self._model, Checkpoint):
+            raise InputError("Only the `models` suite can time this model. The others are for MiCT-RANet.")
+        return self._model
+
+    @property
+    def info(self) -> ModelInfo:
+        return self.checkpoint.info
+
+    @cached_property
+    def reference(self) -> Reference:
+        return Reference(self.checkpoint)
+
+    @cached_property
+    def baseline(self) -> Reference:
+        return Reference(self.checkpoint, self.device)
 
     def _choose_gpu(self) -> int | None:
         gpu = parse_device(self.options.device)
@@ -85,7 +102,8 @@ class Arena(ExitStack):
         log.warning("%s", text)
         self.notes.append(text)
 
-    def _clips(self) -> list[Pixels]:
+    @cached_property
+    def clips(self) -> list[Pixels]:
         chosen, size = range(len(CLIP_LENGTHS)) if self.full else SAMPLED, self.info.input_size
         if self.options.dataset is None:
             return [synthetic_clip(CLIP_LENGTHS[index], size, seed=index) for index in chosen]

@@ -12,7 +12,7 @@ from signrt.export.int8 import add_graphs, quantise, whole_clip_inputs
 from signrt.export.reference import Reference
 from signrt.export.synthetic import synthetic_clip
 from signrt.export.verify import TOLERANCES
-from signrt.runtime.backends.choice import CPU_BACKENDS, GPU_BACKENDS, Choice, choose_backend
+from signrt.runtime.backends.choice import CPU_BACKENDS, GPU_BACKENDS, Choice, Model, choose_backend
 from signrt.runtime.backends.contract import Pixels, Request
 from signrt.runtime.backends.onnx_runtime import import_onnxruntime, open_session
 from signrt.runtime.errors import BackendError
@@ -31,7 +31,7 @@ class Contender:
     def __str__(self) -> str:
         return f"{self.backend} {self.precision}"
 
-    def open(self, checkpoint: Checkpoint, device: str, window: int | None = None) -> Choice:
+    def open(self, checkpoint: Model, device: str, window: int | None = None) -> Choice:
         return choose_backend(checkpoint, self.backend, device, self.precision, window, None)
 
     def disagreement(self, found: NDArray[np.float32] | None, expected: NDArray[np.float32]) -> str:

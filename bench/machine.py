@@ -12,7 +12,9 @@ from signrt.runtime.diagnosis import installed_versions
 from signrt.runtime.gpu.driver import find_gpu
 
 MEGABYTE = 1e6
-PACKAGES = r"signrt|torch|numpy|av|cuda-bindings|onnxruntime.*|opencv.*|tensorrt(-rtx)?(-cu\d+)?"
+PACKAGES = (
+    r"signrt|torch|keras|numpy|av|cuda-bindings|(onnxruntime|opencv|tensorflow).*|tensorrt(-rtx)?(-cu\d+)?"
+)
 
 
 def describe_machine(gpu: int | None) -> dict[str, str]:

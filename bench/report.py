@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import median
 
@@ -38,6 +38,9 @@ class Row:
         middle, low, high = median(samples), min(samples), max(samples)
         note = "noisy" if high - low > NOISY * middle else ""
         return cls(suite, case, subject, unit, middle, low, high, len(samples), None, details, note)
+
+    def noting(self, note: str) -> "Row":
+        return replace(self, note=", ".join(filter(None, [note, self.note])))
 
 
 @dataclass(frozen=True)

@@ -9,38 +9,65 @@ import torch
 from signrt.bench.arena import Arena, Options
 from signrt.bench.machine import MEGABYTE, describe_machine, describe_versions, peak_megabytes
 from signrt.bench.report import Report, Row
-from signrt.bench.suites import files, latency, pipeline, server, streams, throughput, windows, workers
+from signrt.bench.suites import (
+    files,
+    latency,
+    models,
+    pipeline,
+    server,
+    streams,
+    throughput,
+    windows,
+    workers,
+)
 from signrt.export import Checkpoint
+from signrt.export.classifiers.checkpoints import ClassifierCheckpoint
 from signrt.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 SUITES: dict[str, Callable[[Arena], list[Row]]] = {
     module.SUITE: module.run
-    for module in (throughput, windows, latency, streams, pipeline, files, server, workers)
+    for module in (throughput, windows, latency, streams, pipeline, files, server, workers, models)
 }
 DEFAULT_SUITES = ("throughput", "windows", "latency", "streams")
 BASELINE_NOTE = (
     "The baseline is the original program's structure: eager PyTorch in FP32, flow on one core, and live a "
     "13-frame window unless the case names another. Ratios are to the baseline of this run."
 )
+MODELS_NOTE = (
+    "A classifier's baseline is its source framework, which reads the whole window for each prediction. "
+    "Both sides prepare each picture once. MediaPipe is left out of both."
+)
 
 
-def run_benchmarks(checkpoint: Checkpoint, suites: Sequence[str], options: Options) -> Report:
+def _describe_speller(arena: Arena) -> dict[str, str]:
+    checkpoint, dataset = arena.checkpoint, arena.options.dataset
+    weights = "seeded, untrained weights" if checkpoint.untrained else checkpoint.path.name
+    origin = "synthetic clips" if dataset is None else f"clips from {dataset.path.name}"
+    frames = sum(map(len, arena.clips))
+    return {"model": f"{arena.info}, {weights}", "clips": f"{len(arena.clips)} {origin}, {frames} frames"}
+
+
+def _describe_classifiers(arena: Arena) -> dict[str, str]:
+    model = arena.classifier.path.name if arena.classifier else "four classifiers, seeded, untrained weights"
+    return {"model": model, "clips": "synthetic 640x480 pictures, or keypoints"}
+
+
+def run_benchmarks(
+    checkpoint: Checkpoint | ClassifierCheckpoint, suites: Sequence[str], options: Options
+) -> Report:
     if unknown := [suite for suite in suites if suite not in SUITES]:
         raise InputError(
             f"There is no suite {unknown[0]!r}. Choose from {', '.join(SUITES)}, or `compare A B`."
         )
     rows = []
     with Arena(checkpoint, options) as arena:
-        weights = "seeded, untrained weights" if checkpoint.untrained else checkpoint.path.name
-        origin = "synthetic clips" if options.dataset is None else f"clips from {options.dataset.path.name}"
-        protocol = {
-            "model": f"{arena.info.architecture} at {arena.info.input_size} px, {weights}",
-            "clips": f"{len(arena.clips)} {origin}, {sum(map(len, arena.clips))} frames",
-            "protocol": "full" if options.full else "sampled; --full runs all of it",
-        }
+        suites = list(dict.fromkeys(suites or ([models.SUITE] if arena.classifier else DEFAULT_SUITES)))
+        times_speller = suites != [models.SUITE]
+        protocol = _describe_speller(arena) if times_speller else _describe_classifiers(arena)
+        protocol["protocol"] = "full" if options.full else "sampled; --full runs all of it"
         log.info("Timing %s on %s", protocol["model"], protocol["clips"])
-        for suite in dict.fromkeys(suites or DEFAULT_SUITES):
+        for suite in suites:
             log.info("Suite: %s", suite)
             rows += SUITES[suite](arena)
         protocol["peak memory"] = f"{peak_megabytes():,.0f} MB, with the baseline and every back end loaded"
@@ -54,5 +81,5 @@ def run_benchmarks(checkpoint: Checkpoint, suites: Sequence[str], options: Optio
         describe_versions(),
         protocol,
         rows,
-        [BASELINE_NOTE, *arena.notes],
+        [*[BASELINE_NOTE] * times_speller, *[MODELS_NOTE] * (models.SUITE in suites), *arena.notes],
     )

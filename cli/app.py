@@ -12,7 +12,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from signrt.cli import bench, bundles, evaluate, live, machine, transcribe, verify
+from signrt.cli import bench, bundles, classify, evaluate, live, machine, transcribe, verify
 from signrt.cli.terminal import report_error, show_logs
 from signrt.runtime import SignrtError
 
@@ -22,6 +22,7 @@ GRACE_SECONDS = 1.0
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (
     transcribe.transcribe,
+    classify.classify,
     bundles.export,
     bundles.build,
     verify.verify,

@@ -11,21 +11,23 @@ from signrt.bench.datasets import open_dataset
 from signrt.bench.files import check_report_path, save_report
 from signrt.bench.report import Report
 from signrt.bench.tables import Table, comparison_tables, report_tables, to_markdown
-from signrt.cli.options import DeviceOptions, ModelOptions, expand_option_groups
+from signrt.cli.options import AnyModelOptions, DeviceOptions, expand_option_groups
 from signrt.cli.terminal import print_table, printable
-from signrt.export import Checkpoint
-from signrt.export.checkpoint import SeededCheckpoint, require_packages
+from signrt.export.checkpoint import SeededCheckpoint
+from signrt.export.exportable import require_packages
+from signrt.runtime.bundle import Bundle
 from signrt.runtime.errors import InputError
 
 Format = Literal["table", "json", "markdown"]
 SUITES_HELP = (
-    "throughput, windows, latency, streams (the default four), pipeline, files, server, ray; or: compare A B"
+    "throughput, windows, latency, streams (the default four), pipeline, files, server, ray, models; "
+    "or: compare A B"
 )
 
 
 @expand_option_groups
 def bench(
-    source: ModelOptions,
+    source: AnyModelOptions,
     hardware: DeviceOptions,
     suites: Annotated[list[str] | None, Argument(help=SUITES_HELP, show_default=False)] = None,
     full: Annotated[bool, Option("--full", help="Run the whole protocol instead of a sample.")] = False,
@@ -47,8 +49,10 @@ def bench(
         return
     for path in output or []:
         check_report_path(path)
-    model = source.prepare() if source.model or source.conf else SeededCheckpoint(architecture, source.size)
-    if not isinstance(model, Checkpoint):
+    model = (
+        source.prepare_any() if source.model or source.conf else SeededCheckpoint(architecture, source.size)
+    )
+    if isinstance(model, Bundle):
         raise InputError(
             "The baseline needs the checkpoint, not a bundle. Or leave out -m: weights do not affect speed."
         )

@@ -5,10 +5,9 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from signrt.cli.options import CalibrationOptions, ModelOptions, expand_option_groups
+from signrt.cli.options import AnyModelOptions, CalibrationOptions, ask_for_labels, expand_option_groups
 from signrt.cli.terminal import log
-from signrt.export import Checkpoint
-from signrt.export.writer import copy_bundle
+from signrt.export.writer import copy_bundle, store_labels
 from signrt.runtime import Settings
 from signrt.runtime.backends.choice import parse_device
 from signrt.runtime.bundle import Bundle
@@ -19,19 +18,25 @@ from signrt.runtime.window import check_window
 Output = Annotated[Path | None, Option("--output", "-o", help="The bundle's folder. Default: engines/NAME.")]
 
 
-def _write_bundle(model: Checkpoint | Bundle, output: Path | None, *precisions: str) -> Bundle:
-    if isinstance(model, Checkpoint):
-        return model.export(output or Path("engines") / model.path.stem, *precisions)
-    return model if output is None else copy_bundle(model, output)
+def _write_bundle(source: AnyModelOptions, output: Path | None, *precisions: str) -> Bundle:
+    model, labels = source.prepare_any(), source.read_labels()
+    if isinstance(model, Bundle):
+        bundle = model if output is None else copy_bundle(model, output)
+    else:
+        bundle = model.export(output or Path("engines") / model.path.stem, *precisions)
+    bundle = bundle if labels is None else store_labels(bundle, labels)
+    ask_for_labels(bundle.info.classes)
+    return bundle
 
 
 @expand_option_groups
 def export(
-    source: ModelOptions,
+    source: AnyModelOptions,
     calibration: CalibrationOptions,
     output: Output = None,
     precision: Annotated[
-        Literal["auto", "fp32", "fp16", "int8"], Option(help="auto writes both fp32 and fp16.")
+        Literal["auto", "fp32", "fp16", "int8"],
+        Option(help="auto writes fp32, and fp16 if it suits the model."),
     ] = "auto",
     window: Annotated[int | None, Option(help="Check that the bundle can serve this window.")] = None,
 ) -> None:
@@ -40,7 +45,7 @@ def export(
     if window is not None:
         check_window(window)
         log.info("The backbone graph serves window %d as it is.", window)
-    bundle = _write_bundle(source.prepare(), output, *([] if precision == "auto" else [precision]))
+    bundle = _write_bundle(source, output, *([] if precision == "auto" else [precision]))
     bundle = calibration.apply(bundle, Settings())
     if precision != "auto":
         bundle.graph("backbone", precision)
@@ -49,7 +54,7 @@ def export(
 
 @expand_option_groups
 def build(
-    source: ModelOptions,
+    source: AnyModelOptions,
     more_targets: Annotated[list[str] | None, Argument(hidden=True, metavar="")] = None,
     output: Output = None,
     target: Annotated[
@@ -59,7 +64,9 @@ def build(
         ),
     ] = None,
     device: Annotated[str, Option(help="The GPU to build for: auto, cuda or cuda:N.")] = "auto",
-    precision: Annotated[Literal["fp16", "fp32"], Option(help="The engines' precision.")] = "fp16",
+    precision: Annotated[
+        Literal["auto", "fp16", "fp32"], Option(help="auto is fp16 if it suits the model.")
+    ] = "auto",
     window: Annotated[list[int] | None, Option(help="Also build the engine for this window.")] = None,
 ) -> None:
     """Write a bundle with TensorRT engines."""
@@ -70,9 +77,9 @@ def build(
         )
     for size in window or []:
         check_window(size)
-    model = source.prepare()
     builder = EngineBuilder(
         [name for names in (target or []) + (more_targets or []) for name in names.split(",")], gpu
     )
-    for engine in builder.build(_write_bundle(model, output), precision, window or []):
+    bundle = _write_bundle(source, output, *([] if precision == "auto" else ["fp32", precision]))
+    for engine in builder.build(bundle, precision, window or []):
         print(engine)

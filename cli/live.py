@@ -10,11 +10,20 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from signrt.cli.options import DeviceOptions, ModelOptions, RunOptions, expand_option_groups
+from signrt.cli.options import (
+    AnyModelOptions,
+    DeviceOptions,
+    GloveOptions,
+    RunOptions,
+    expand_option_groups,
+    speller,
+)
 from signrt.cli.terminal import log
-from signrt.export.checkpoint import require_packages
+from signrt.export.exportable import require_packages
 from signrt.export.int8 import calibrate
+from signrt.export.opening import Prepared
 from signrt.runtime import Recognizer, Settings
+from signrt.runtime.classify.families import FAMILIES
 from signrt.runtime.errors import InputError
 from signrt.runtime.live.config import DEFAULT_PORT, LIVE_SETTINGS, Desk, Limits, ServerConfig, check_fps
 from signrt.runtime.live.models import LiveModel
@@ -27,14 +36,14 @@ USUAL = Limits()
 
 
 @dataclass(frozen=True)
-class LiveOptions(DeviceOptions):
+class LiveOptions(GloveOptions, DeviceOptions):
     threads: Annotated[int | None, Option(min=1, help="CPU threads.")] = None
     window: Annotated[
         int | None, Option("--window", "--frames_window", help="Window mode's W, or 0 for streaming.")
     ] = None
     fps: Annotated[
-        float, Option("--fps", "--target-fps", "--target_fps", help="Frames a second to read.")
-    ] = LIVE_SETTINGS.fps
+        float | None, Option("--fps", "--target-fps", "--target_fps", help="Frames a second. MiCT-RANet: 15.")
+    ] = None
     flow_span: Annotated[
         int, Option("--flow-span", "--flows_window", help="Flows averaged in each motion prior (odd).")
     ] = LIVE_SETTINGS.flow_span
@@ -46,15 +55,24 @@ class LiveOptions(DeviceOptions):
     ] = False
     decoder: Annotated[Literal["beam", "greedy"], Option(help="How scores become text.")] = "beam"
 
-    def settings(self) -> Settings:
-        check_fps(self.fps)
-        return Settings(
-            self.decoder, flow_span=self.flow_span, fps=self.fps, mirror=self.mirror, denoise=self.denoise
+    def settings(self, model: Prepared) -> Settings:
+        family = FAMILIES.get(model.family)
+        usual = (
+            replace(LIVE_SETTINGS, fps=family.live_fps, crop=family.live_crop) if family else LIVE_SETTINGS
         )
+        fps = usual.fps if self.fps is None else self.fps
+        check_fps(fps)
+        chosen = {name: vars(self)[name] for name in ("decoder", "flow_span", "mirror", "denoise")}
+        return replace(usual, fps=fps, hues=self.hues(), **chosen)
 
-    def open(self, source: ModelOptions) -> LiveModel:
-        model, settings = source.prepare(), replace(self.settings(), mirror=False)
+    def open(self, prepared: Prepared, labels: list[str] | None) -> LiveModel:
+        model, settings = speller(prepared), replace(self.settings(prepared), mirror=False)
         usual = RunOptions(self.backend, self.device, self.precision, threads=self.threads)
+        if model is None:
+            return LiveModel(
+                lambda window, _: replace(usual, window=window).open_classifier(prepared, labels),
+                self.window or None,
+            )
 
         def opener(window: int | None, int8: bool) -> Recognizer:
             run = replace(usual, backend="auto", precision="int8") if int8 else usual
@@ -64,7 +82,7 @@ class LiveOptions(DeviceOptions):
             opener, self.window or None, lambda frames: calibrate(model.bundle("int8"), [frames], settings)
         )
         if self.window is None:
-            live.shorten_lag(self.fps)
+            live.shorten_lag(settings.fps)
         return live
 
 
@@ -89,7 +107,7 @@ class NetworkOptions:
 
 @expand_option_groups
 def webcam(
-    model: ModelOptions,
+    options: AnyModelOptions,
     live: LiveOptions,
     network: NetworkOptions,
     denoising_value: Annotated[Literal["0", "1"] | None, Argument(hidden=True, metavar="")] = None,
@@ -106,7 +124,7 @@ def webcam(
     words: Annotated[Path | None, Option(help="Practice words, one on each line.")] = None,
     recordings: Annotated[Path, Option(help="Where recordings go.")] = Path("recordings"),
 ) -> None:
-    """Read fingerspelling live, in a web page."""
+    """Read fingerspelling, or signs, live, in a web page."""
     from signrt.runtime.live.capture import Capture, check_source
     from signrt.runtime.live.headless import readings
     from signrt.runtime.live.interpreter import Interpreter
@@ -117,11 +135,12 @@ def webcam(
                 f"Unexpected argument {denoising_value}. For a camera, give --source {denoising_value}."
             )
         live = replace(live, denoise=denoising_value == "1")
-    settings = live.settings()
     if source is not None:
         check_source(source)
+    model, labels = options.prepare_any(), options.read_labels()
+    settings = live.settings(model)
     if headless:
-        with closing(live.open(model)) as opened:
+        with closing(live.open(model, labels)) as opened:
             interpreter = Interpreter(opened.recognizer, settings)
             for reading in readings(interpreter, Capture(source or "0", settings.fps, skip_frames)):
                 print(json.dumps(reading))
@@ -129,7 +148,7 @@ def webcam(
     desk = Desk(recordings, source, tuple(read_lines(words)) if words else (), skip_frames)
     with (
         closing(network.listen(settings, Limits(streams=1), desk)) as server,
-        closing(live.open(model)) as opened,
+        closing(live.open(model, labels)) as opened,
     ):
 
         def announce() -> None:
@@ -143,7 +162,7 @@ def webcam(
 
 @expand_option_groups
 def serve(
-    model: ModelOptions,
+    options: AnyModelOptions,
     live: LiveOptions,
     network: NetworkOptions,
     max_streams: Annotated[int, Option(min=1, help="Connections and uploads at once.")] = USUAL.streams,
@@ -155,5 +174,9 @@ def serve(
     """Serve live streams and uploads to many clients."""
     limits = Limits(streams=max_streams, upload_bytes=round(max_upload_mb * 1e6), idle_seconds=idle_seconds)
     live = replace(live, window=live.window or 0)  # A window's cost would be paid by every stream.
-    with closing(network.listen(live.settings(), limits)) as server, closing(live.open(model)) as opened:
+    model, labels = options.prepare_any(), options.read_labels()
+    with (
+        closing(network.listen(live.settings(model), limits)) as server,
+        closing(live.open(model, labels)) as opened,
+    ):
         server.run(opened, lambda: log.info("Serving at %s", server.url))

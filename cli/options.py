@@ -10,14 +10,18 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 from signrt.cli.terminal import log
-from signrt.export import Checkpoint, prepare
+from signrt.export import Checkpoint
 from signrt.export.conf import read_conf
 from signrt.export.int8 import MAX_DRIFT, calibrate
-from signrt.runtime import Recognizer, Settings
+from signrt.export.opening import Prepared, prepare, prepare_speller
+from signrt.runtime import Classifier, Recognizer, Settings
 from signrt.runtime.archive.cluster import Cluster
 from signrt.runtime.bundle import Bundle
+from signrt.runtime.classify.prediction import numbered_classes
 from signrt.runtime.errors import InputError
-from signrt.runtime.settings import DEFAULT_FPS, parse_crop
+from signrt.runtime.settings import DEFAULT_FPS, DEFAULTS, parse_crop
+from signrt.runtime.signature import SPELLER
+from signrt.runtime.text_files import read_lines
 
 NO_MODEL = """A model is needed: give a checkpoint or a bundle with -m.
 signrt has no trained weights. Florent Mahoudeau links his from the README of
@@ -47,6 +51,10 @@ def expand_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
+def speller(model: Prepared) -> Checkpoint | Bundle | None:
+    return model if isinstance(model, Checkpoint | Bundle) and model.family == SPELLER else None
+
+
 @dataclass(frozen=True)
 class ModelOptions:
     model: Annotated[Path | None, Option("--model", "-m", help="A checkpoint or a bundle.")] = None
@@ -57,11 +65,48 @@ class ModelOptions:
         None
     )
 
-    def prepare(self) -> Checkpoint | Bundle:
+    def _path(self) -> Path:
         path = self.model or (read_conf(self.conf).checkpoint if self.conf else None)
         if path is None:
             raise InputError(NO_MODEL)
-        return prepare(path, size=self.size, conf=self.conf)
+        return path
+
+    def prepare(self) -> Checkpoint | Bundle:
+        return prepare_speller(self._path(), self.size, self.conf)
+
+
+@dataclass(frozen=True)
+class AnyModelOptions(ModelOptions):
+    labels: Annotated[Path | None, Option(help="A classifier's class names, one on each line.")] = None
+    pooling: Annotated[
+        Literal["attention", "last"] | None, Option(help="For the gesture BiLSTM; last is its baseline.")
+    ] = None
+
+    def prepare_any(self) -> Prepared:
+        model = prepare(self._path(), size=self.size, conf=self.conf, pooling=self.pooling)
+        if self.labels and model.family == SPELLER:
+            raise InputError("--labels is for the classifiers. MiCT-RANet's alphabet comes from --conf.")
+        return model
+
+    def read_labels(self) -> list[str] | None:
+        return read_lines(self.labels) if self.labels else None
+
+
+@dataclass(frozen=True)
+class GloveOptions:
+    hue: Annotated[
+        list[int] | None, Option(help="A glove's hue, from 0 to 179; once or twice. Default: 60 and 160.")
+    ] = None
+
+    def hues(self) -> tuple[int, ...]:
+        return tuple(self.hue or DEFAULTS.hues)
+
+
+def ask_for_labels(classes: tuple[str, ...]) -> None:
+    if classes == numbered_classes(len(classes)):
+        log.warning(
+            "The model's file has no class names, so its classes are numbered. Name them with --labels."
+        )
 
 
 @dataclass(frozen=True)
@@ -72,7 +117,7 @@ class ReadingOptions:
     fps: Annotated[float, Option(help="Most frames a second to take from a video; 0 takes all.")] = (
         DEFAULT_FPS
     )
-    crop: Annotated[str, Option(help="centre (the centre square), none, or X,Y,WIDTH,HEIGHT.")] = "centre"
+    crop: Annotated[str, Option(help="auto (the centre square), none, or X,Y,WIDTH,HEIGHT.")] = "auto"
     mirror: Annotated[bool, Option("--mirror", help="Mirror the picture, for a left-handed signer.")] = False
     denoise: Annotated[bool, Option("--denoise", help="Denoise the picture that flow sees.")] = False
 
@@ -131,6 +176,13 @@ class RunOptions(CalibrationOptions, DeviceOptions):
         )
         log.info("Using %s", recognizer.description)
         return recognizer
+
+    def open_classifier(self, model: Prepared, labels: list[str] | None) -> Classifier:
+        self.check(self.precision)
+        classifier = Classifier(model, labels=labels, **self._arguments())
+        log.info("Using %s", classifier.description)
+        ask_for_labels(classifier.info.classes)
+        return classifier
 
     def open_runner(
         self, model: Checkpoint | Bundle, settings: Settings, ray: str | None

@@ -1,16 +1,15 @@
 """`signrt transcribe`."""
 
-import io
 import json
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from typer import Argument, Exit, Option
 
 from signrt.cli.options import ModelOptions, Ray, ReadingOptions, RunOptions, expand_option_groups
+from signrt.cli.probabilities import check_probabilities_path, save_probabilities
 from signrt.cli.terminal import frame_progress, log, printable, report_error
 from signrt.runtime import Settings, Transcript
 from signrt.runtime.archive.inputs import expand_inputs
@@ -18,7 +17,6 @@ from signrt.runtime.archive.results import ResultsFile, describe_run
 from signrt.runtime.errors import InputError
 from signrt.runtime.sources.opening import estimate_frames
 from signrt.runtime.sources.recording import is_recording, read_recording
-from signrt.runtime.storage import check_output, write_atomically
 from signrt.runtime.subtitles import to_srt, to_vtt
 from signrt.runtime.transcript import Result, UnreadableSource
 
@@ -71,9 +69,7 @@ def transcribe(
             elif transcript.frames:
                 print(_formatted(transcript, output_format, named), end="")
             if probs and transcript.frames and transcript.probabilities is not None:
-                content = io.BytesIO()
-                np.save(content, transcript.probabilities)
-                write_atomically(probs, content.getbuffer())
+                save_probabilities(probs, transcript.probabilities)
             if isinstance(result, UnreadableSource):
                 read = f" Only its first {transcript.frames} frames were read." if transcript.frames else ""
                 status = report_error(f"{result}{read}")
@@ -89,7 +85,7 @@ def _check_outputs(clips: list[Path], output_format: Format, probs: Path | None,
     if not output and len(clips) == 1 and not clips[0].exists():  # Say so before any export.
         raise InputError(f"{clips[0]} does not exist.")
     if probs:
-        check_output(probs, _holds_probabilities)
+        check_probabilities_path(probs)
 
 
 def _with_recorded_window(run: RunOptions, clips: list[Path]) -> RunOptions:
@@ -118,11 +114,3 @@ def _formatted(transcript: Transcript, output_format: Format, named: bool) -> st
         name = printable(transcript.source).replace("\n", "\\n")
         return f"{name}\t{transcript.text}\n" if named else f"{transcript.text}\n"
     return to_srt(transcript.letters) if output_format == "srt" else to_vtt(transcript.letters)
-
-
-def _holds_probabilities(path: Path) -> bool:
-    try:
-        array = np.lib.format.open_memmap(path, "r")
-    except ValueError:
-        return False
-    return bool(array.dtype == np.float32 and array.ndim == 2 and np.allclose(array.sum(1), 1, atol=1e-3))

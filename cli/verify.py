@@ -1,21 +1,26 @@
 """`signrt verify`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from signrt.cli.options import ModelOptions, ReadingOptions, RunOptions, expand_option_groups
+from signrt.cli.options import AnyModelOptions, ReadingOptions, RunOptions, expand_option_groups, speller
 from signrt.cli.terminal import log, printable, report_error
 from signrt.export import Checkpoint, prepare
-from signrt.export.checkpoint import SeededCheckpoint, require_packages
+from signrt.export.checkpoint import SeededCheckpoint
+from signrt.export.classifiers.checkpoints import ClassifierCheckpoint
+from signrt.export.exportable import require_packages
+from signrt.export.opening import Prepared
+from signrt.runtime import Classifier, Recognizer
 from signrt.runtime.bundle import Bundle
 from signrt.runtime.errors import InputError
 
 
 @expand_option_groups
 def verify(
-    source: ModelOptions,
+    source: AnyModelOptions,
     reading: ReadingOptions,
     run: RunOptions,
     clips: Annotated[
@@ -25,36 +30,52 @@ def verify(
         Path | None, Option(help="If -m is a bundle, the checkpoint that it came from.")
     ] = None,
 ) -> None:
-    """Compare a back end and precision with plain PyTorch in FP32. Without -m, on seeded weights."""
+    """Compare a back end and precision with the source framework in FP32. Without -m, on seeded weights."""
     require_packages("torch")
-    from signrt.export.verify import verify as compare
+    from signrt.export.classifiers.verify import verify as compare_classifier
+    from signrt.export.verify import verify as compare_speller
 
-    model: Checkpoint | Bundle
-    if checkpoint and source.model:
-        model = prepare(source.model, size=source.size)
-        reference = Checkpoint(checkpoint, size=model.info.input_size, conf=source.conf)
-    elif source.model or source.conf:
-        model = source.prepare()
-        if isinstance(model, Bundle):
-            raise InputError(
-                "The reference needs the weights: add --checkpoint with the bundle's checkpoint."
-            )
-        reference = model
+    (model, reference), settings, disagreements = _models(source, checkpoint), reading.settings(), 0
+    opened: Recognizer | Classifier
+    if isinstance(reference, ClassifierCheckpoint):
+        opened = run.open_classifier(model, source.read_labels())
+        results = compare_classifier(opened, reference, clips or [], settings)
     else:
-        log.info("No -m was given, so this checks the arithmetic on seeded, untrained v1-34 weights.")
-        model = reference = SeededCheckpoint(size=source.size)
-    settings, disagreements = reading.settings(), 0
-    with run.open(model, settings, allow_untrained=True) as recognizer:
-        for result in compare(recognizer, reference, clips or [], settings):
-            limit = "" if recognizer.precision == "int8" else f" (limit {result.tolerance:g})"
+        opened = run.open(speller(model) or reference, settings, allow_untrained=True)
+        results = compare_speller(opened, reference, clips or [], settings)
+    with opened:
+        for result in results:
+            limit = "" if opened.precision == "int8" else f" (limit {result.tolerance:g})"
             texts = (
                 "" if result.text is None else f", text {result.text!r} (reference {result.reference_text!r})"
             )
+            headroom = f", FP16 headroom {result.fp16_headroom:,.1f}x" if result.fp16_headroom else ""
             print(
                 f"{'ok' if result.agrees else 'DISAGREES'}: {printable(result.clip)}, {result.frames} frames: "
-                f"largest difference {result.difference:.1e}{limit}{texts}, "
-                f"FP16 headroom {result.fp16_headroom:,.1f}x"
+                f"largest difference {result.difference:.1e}{limit}{texts}{headroom}"
             )
             disagreements += not result.agrees
     if disagreements:
-        raise Exit(report_error(f"{recognizer.description} disagrees with the reference."))
+        raise Exit(report_error(f"{opened.description} disagrees with the reference."))
+
+
+def _models(
+    source: AnyModelOptions, checkpoint: Path | None
+) -> tuple[Prepared, Checkpoint | ClassifierCheckpoint]:
+    """The model to check, and its reference."""
+    model: Prepared
+    reference: Prepared
+    if checkpoint and source.model:
+        model = prepare(source.model, size=source.size)
+        size = model.info.input_size if speller(model) else source.size
+        reference = replace(source, model=checkpoint, size=size).prepare_any()
+        if reference.family != model.family:
+            raise InputError(f"The bundle was not exported from {checkpoint}.")
+    elif source.model or source.conf:
+        model = reference = source.prepare_any()
+    else:
+        log.info("No -m was given, so this checks the arithmetic on seeded, untrained v1-34 weights.")
+        model = reference = SeededCheckpoint(size=source.size)
+    if isinstance(reference, Bundle):
+        raise InputError("The reference needs the weights: add --checkpoint with the bundle's checkpoint.")
+    return model, reference

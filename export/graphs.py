@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from signrt.export.half import freeze
 from signrt.export.model import MiCTRANet
 from signrt.export.recipe import Recipe
 from signrt.export.streaming import AttentionStep, StreamingBackbone
-from signrt.runtime.signature import NEXT, Signature, TensorSpec
+from signrt.runtime.signature import NEXT, ModelInfo, Signature, TensorSpec
 
 DTYPES = {"fp32": "float32", "fp16": "float16"}
 OPSET = 18
@@ -22,12 +23,11 @@ class Graph:
     signature: Signature
 
 
-def deployable_graphs(model: MiCTRANet, recipe: Recipe, precision: str) -> dict[str, Graph]:
-    """The backbone and the step, by role."""
+def speller_graphs(model: MiCTRANet, recipe: Recipe, info: ModelInfo, precision: str) -> dict[str, Graph]:
     dtype = DTYPES[precision]
     backbone, step = StreamingBackbone(model, recipe), AttentionStep(model)
-    backbone_signature = _backbone_signature(backbone, recipe.size, dtype)
-    cells, width = backbone_signature.outputs[0].shape[1:]
+    signature = backbone_signature(backbone, info, "uint8", dtype)
+    cells, width = signature.outputs[0].shape[1:]
     memory = ("batch", 2, model.architecture.hidden)
     step_signature = Signature(
         inputs=(
@@ -42,18 +42,18 @@ def deployable_graphs(model: MiCTRANet, recipe: Recipe, precision: str) -> dict[
         ),
     )
     for module in (backbone, step):
-        module.to(getattr(torch, dtype)).eval().requires_grad_(False)
-    return {"backbone": Graph(backbone, backbone_signature), "step": Graph(step, step_signature)}
+        freeze(module, dtype)
+    return {"backbone": Graph(backbone, signature), "step": Graph(step, step_signature)}
 
 
-def _backbone_signature(backbone: StreamingBackbone, size: int, dtype: str) -> Signature:
-    inputs = [TensorSpec("frames", "uint8", ("frames", size, size, 3))]
-    for level, depth in enumerate(backbone.depths):
+def backbone_signature(backbone: nn.Module, info: ModelInfo, frame_dtype: str, dtype: str) -> Signature:
+    inputs = [TensorSpec("frames", frame_dtype, ("frames", *info.frame_shape))]
+    for level, depth in enumerate(info.temporal_depths):
         inputs.append(TensorSpec(f"taps_{level}", "int32", (f"rows_{level}", depth)))
         inputs.append(TensorSpec(f"keep_{level}", "int32", (f"kept_{level}",)))
     with torch.inference_mode():
         sample = backbone({spec.name: _zeros(spec, 1) for spec in inputs})
-    rows = f"rows_{len(backbone.depths) - 1}"
+    rows = f"rows_{len(info.temporal_depths) - 1}"
     outputs = [TensorSpec("features", dtype, (rows, *sample.pop("features").shape[1:]))]
     for name, tensor in sample.items():
         shape = (f"kept_{name.rpartition('_')[2]}", *tensor.shape[1:])
@@ -68,9 +68,9 @@ def _zeros(spec: TensorSpec, free_size: int) -> Tensor:
 
 
 def to_onnx(graph: Graph) -> bytes:
-    """The module takes its inputs as one mapping, and each input's first dimension is free."""
+    """The module takes its inputs as one mapping, and only an input's first dimension can be free."""
     specs = graph.signature.inputs
-    free = {spec.name: {0: spec.shape[0]} for spec in specs}
+    free = {spec.name: {0: spec.shape[0]} if isinstance(spec.shape[0], str) else {} for spec in specs}
     # The exporter's notices concern its own internals and packages that we do not use.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from signrt.export.checkpoint import require_packages
+from signrt.export.exportable import require_packages
 from signrt.export.writer import GraphFile, write_graphs
 from signrt.runtime import Recognizer, Settings
 from signrt.runtime.alignment import align
@@ -22,6 +22,7 @@ from signrt.runtime.backends.onnx_runtime import import_onnxruntime
 from signrt.runtime.bundle import Bundle
 from signrt.runtime.errors import InputError
 from signrt.runtime.plan import StreamPlanner
+from signrt.runtime.signature import SPELLER
 from signrt.runtime.sources.opening import Input, load_squares
 from signrt.runtime.storage import locked
 
@@ -46,6 +47,8 @@ def calibrate(
     bundle: Bundle, clips: Sequence[Input], settings: Settings, max_drift: float = MAX_DRIFT
 ) -> Bundle:
     """Add INT8 graphs to the bundle. Every second clip is held out; of a single clip, its second half."""
+    if bundle.family != SPELLER:
+        raise InputError("INT8 is for MiCT-RANet alone.")
     if not clips:
         raise InputError("INT8 needs clips of signing to calibrate on.")
     squares = [load_squares(clip, settings, bundle.info.input_size, MAX_FRAMES)[1] for clip in clips]

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
+from torch.nn.utils.fusion import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 from signrt.export.model import ATTENTION_FLOOR, FEATURES, Fusion, MiCTRANet, Normalise
 from signrt.export.recipe import Recipe
@@ -116,7 +116,7 @@ class StreamingBackbone(nn.Module):
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         state: dict[str, Tensor] = {}
         contexts = iter([TemporalContext(level, inputs, state) for level in range(len(self.depths))])
-        x = self.normalise.channels_last(inputs["frames"])
+        x = self.normalise.channels_last(inputs["frames"]).to(self.key_weights.dtype)
         for fusion in self.fusions:
             x = fusion(x, contexts)
         cells = x.flatten(1, 2)
@@ -171,8 +171,12 @@ def temporal_depths(model: MiCTRANet) -> tuple[int, ...]:
 
 def fold_batch_norms(network: nn.Module) -> None:
     for owner in list(network.modules()):
-        for (name, convolution), (norm_name, norm) in pairwise(list(owner.named_children())):
+        for (name, product), (norm_name, norm) in pairwise(list(owner.named_children())):
             if isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d):
-                assert isinstance(convolution, nn.Conv2d | nn.Conv3d)
-                owner.add_module(name, fuse_conv_bn_eval(convolution, norm))
+                assert isinstance(product, nn.Conv2d | nn.Conv3d)
+                owner.add_module(name, fuse_conv_bn_eval(product, norm))
+                owner.add_module(norm_name, nn.Identity())
+            elif isinstance(norm, nn.BatchNorm1d):
+                assert isinstance(product, nn.Linear)
+                owner.add_module(name, fuse_linear_bn_eval(product, norm))
                 owner.add_module(norm_name, nn.Identity())

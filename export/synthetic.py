@@ -1,11 +1,13 @@
 """Clips that need no data: a textured shape moving over a textured ground, so that flow always runs."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import cv2
 import numpy as np
 
 from signrt.runtime.backends.contract import Pixels
+from signrt.runtime.signature import ModelInfo
 
 
 def synthetic_frames(count: int, width: int, height: int, seed: int = 0) -> Iterator[Pixels]:
@@ -32,3 +34,10 @@ def synthetic_frames(count: int, width: int, height: int, seed: int = 0) -> Iter
 
 def synthetic_clip(count: int, size: int, seed: int = 0) -> Pixels:
     return np.stack(list(synthetic_frames(count, size, size, seed)))
+
+
+def synthetic_signing(info: ModelInfo, count: int) -> Any:
+    """A classifier's input: keypoints if it takes those, else a camera's pictures."""
+    if len(info.frame_shape) == 1:
+        return np.random.default_rng(0).random((count, *info.frame_shape), np.float32)
+    return np.stack(list(synthetic_frames(count, 640, 480)))

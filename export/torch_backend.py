@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from signrt.export.graphs import Graph, deployable_graphs
+from signrt.export.graphs import Graph
 from signrt.runtime import probes
 from signrt.runtime.backends.contract import Backend, Request, Run, Scores, unpadded_inputs
 from signrt.runtime.errors import BackendError
@@ -19,17 +19,17 @@ from signrt.runtime.gpu.scheduler import Scheduler
 from signrt.runtime.signature import NEXT, FixedTensor, ModelInfo, Signature
 
 if TYPE_CHECKING:
-    from signrt.export.checkpoint import Checkpoint
+    from signrt.export.exportable import Exportable
 
 WARM_UP_RUNS = 3  # What PyTorch's notes on CUDA graphs advise.
 
 
-def open_torch(checkpoint: "Checkpoint", request: Request) -> Backend:
+def open_torch(checkpoint: "Exportable", request: Request) -> Backend:
     if request.gpu is not None and not torch.cuda.is_available():
         raise BackendError(
             f"PyTorch {torch.__version__} cannot use CUDA here. Install a build that suits the driver."
         )
-    graphs = deployable_graphs(checkpoint.model, checkpoint.recipe, request.precision)
+    graphs = checkpoint.graphs(request.precision)
     if request.gpu is None:
         return EagerBackend(checkpoint.info, request, graphs)
     return Scheduler(checkpoint.info, request, TorchExecutor(graphs, request.gpu))
@@ -65,14 +65,13 @@ class EagerLane:
         self._state = {
             tensor.name: torch.zeros(tensor.shape, dtype=getattr(torch, tensor.dtype)) for tensor in state
         }
-        self._memory = torch.zeros(step.signature.fixed(STEP.dimensions)["memory"].shape)
+        memory = step.signature.fixed(STEP.dimensions).get("memory")
+        self._memory = torch.zeros(memory.shape if memory else 0)
 
     @torch.inference_mode()
     def submit(self, run: Run) -> Callable[[], Scores]:
         info, graphs = self._backend.info, self._backend.graphs
-        inputs = {
-            name: torch.from_numpy(array) for name, array in unpadded_inputs(run, info.input_size).items()
-        }
+        inputs = {name: torch.from_numpy(array) for name, array in unpadded_inputs(run, info).items()}
         encoded = graphs["backbone"].module(inputs | self._state)
         self._state = {name: encoded[NEXT + name] for name in self._state}
         priors = run.priors().astype(np.float32)
@@ -85,9 +84,10 @@ class EagerLane:
                     "memory": torch.zeros_like(self._memory) if starts_clip else self._memory,
                 }
             )
-            self._memory = stepped[NEXT + "memory"]
+            self._memory = stepped.get(NEXT + "memory", self._memory)
             for name, array in scores._asdict().items():
-                array[row] = stepped[name].numpy()
+                if array.size:
+                    array[row] = stepped[name].numpy()
         return lambda: scores
 
 

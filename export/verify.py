@@ -8,10 +8,12 @@ import numpy as np
 from torch import Tensor, nn
 
 from signrt.export.checkpoint import Checkpoint
+from signrt.export.exportable import Exportable
 from signrt.export.reference import Reference, decode
 from signrt.export.synthetic import synthetic_clip
 from signrt.runtime import Recognizer, Settings
 from signrt.runtime.errors import InputError
+from signrt.runtime.signature import ModelInfo
 from signrt.runtime.sources.opening import Input, load_squares
 
 # The largest difference allowed in any probability. INT8 is judged on its text alone.
@@ -31,15 +33,16 @@ class Comparison:
     tolerance: float
     text: str | None
     reference_text: str | None
-    largest_activation: float
+    fp16_headroom: float | None = None
 
     @property
     def agrees(self) -> bool:
         return self.difference <= self.tolerance and self.text == self.reference_text
 
-    @property
-    def fp16_headroom(self) -> float:
-        return FP16_MAX / self.largest_activation
+
+def check_origin(info: ModelInfo, checkpoint: Exportable) -> None:
+    if info.source_sha256 != checkpoint.sha256:
+        raise InputError(f"The bundle was not exported from {checkpoint.path}.")
 
 
 def verify(
@@ -47,8 +50,7 @@ def verify(
 ) -> Iterator[Comparison]:
     """Compare on the start of each clip, or on a synthetic clip if there are none."""
     info = recognizer.info
-    if info.source_sha256 != checkpoint.sha256:
-        raise InputError(f"The bundle was not exported from {checkpoint.path}.")
+    check_origin(info, checkpoint)
     reads = bool(clips) and not info.untrained
     if recognizer.precision == "int8" and not reads:
         raise InputError("INT8 is judged on its text, so verify needs trained weights and clips of signing.")
@@ -64,7 +66,13 @@ def verify(
         text, wanted = (found.text, decode(expected, info, settings.beam_width)) if reads else (None, None)
         difference = float(np.abs(found.probabilities - expected).max())
         yield Comparison(
-            name, len(frames), difference, TOLERANCES[recognizer.precision], text, wanted, max(peaks)
+            name,
+            len(frames),
+            difference,
+            TOLERANCES[recognizer.precision],
+            text,
+            wanted,
+            FP16_MAX / max(peaks),
         )
 
 

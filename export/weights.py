@@ -15,16 +15,33 @@ from signrt.export.model import STAGES, Architecture, MiCTRANet
 from signrt.runtime.errors import InputError
 
 WRAPPER_KEYS = ("state_dict", "model_state_dict", "model")
+NUMPY_SCALAR = ("numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar", "numpy.dtype")
+
+
+class Ignored:
+    """Stands in for NumPy's scalars, which training scripts save beside the weights."""
+
+    def __init__(self, *arguments: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
 
 
 def load_model(path: Path) -> MiCTRANet:
     tensors = read_tensors(path)
     with torch.device("meta"):
         model = MiCTRANet(_architecture(tensors, path))
+    fill(model, tensors, path, model.architecture.name)
+    return model
+
+
+def fill(model: nn.Module, tensors: Mapping[str, Tensor], path: Path, architecture: str) -> None:
+    """Give a model on the meta device the file's tensors, which must fit it exactly."""
     # Batch norm's step counter plays no part in inference, and old checkpoints lack it.
     needed = {name: tensor for name, tensor in model.state_dict().items() if tensor.is_floating_point()}
     for name, expected in needed.items():
-        found = _tensor(tensors, name, path)
+        found = find_tensor(tensors, name, path)
         if found.shape != expected.shape:
             raise InputError(
                 f"{path} has {name} of shape {tuple(found.shape)}; expected {tuple(expected.shape)}."
@@ -32,11 +49,9 @@ def load_model(path: Path) -> MiCTRANet:
         if not found.isfinite().all():
             raise InputError(f"{path} has values that are not finite in {name}.")
     if unknown := sorted(tensors.keys() - model.state_dict().keys()):
-        raise InputError(
-            f"{path} has tensors that {model.architecture.name} lacks: {', '.join(unknown[:5])}."
-        )
+        raise InputError(f"{path} has tensors that {architecture} lacks: {', '.join(unknown[:5])}.")
     model.load_state_dict({name: tensors[name].float() for name in needed}, strict=False, assign=True)
-    return model.requires_grad_(False)
+    model.requires_grad_(False)
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
@@ -50,7 +65,9 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         raise InputError(f"{path} is a Git LFS pointer, not a checkpoint. Run `git lfs pull`.")
     is_safetensors = head[8:9] == b"{"
     if not is_safetensors and not head.startswith((b"PK", b"\x80")):
-        raise InputError(f"{path} is {'not a PyTorch or safetensors checkpoint' if head else 'empty'}.")
+        raise InputError(
+            f"{path} is {'not a PyTorch or safetensors checkpoint, nor a Keras model' if head else 'empty'}."
+        )
     content: object
     try:
         with warnings.catch_warnings():
@@ -58,7 +75,8 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
             if is_safetensors:
                 content = safetensors.torch.load_file(path)
             else:
-                content = torch.load(path, map_location="cpu", weights_only=True)
+                with torch.serialization.safe_globals([(Ignored, name) for name in NUMPY_SCALAR]):
+                    content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # Damage surfaces as almost any exception.
         called = re.search(r"GLOBAL (\S+)", str(error)) if isinstance(error, pickle.UnpicklingError) else None
         if called:
@@ -80,7 +98,9 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
     }
 
 
-def _tensor(tensors: Mapping[str, Tensor], name: str, path: Path, dimensions: int | None = None) -> Tensor:
+def find_tensor(
+    tensors: Mapping[str, Tensor], name: str, path: Path, dimensions: int | None = None
+) -> Tensor:
     if name not in tensors:
         raise InputError(f"{path} lacks the tensor {name}.")
     if dimensions not in (None, tensors[name].ndim):
@@ -92,10 +112,12 @@ def _tensor(tensors: Mapping[str, Tensor], name: str, path: Path, dimensions: in
 
 def _architecture(tensors: Mapping[str, Tensor], path: Path) -> Architecture:
     if not any(name.startswith("cnn.") for name in tensors):
-        raise InputError(f"{path} is not a MiCT-RANet checkpoint: it has no `cnn.` tensors.")
+        raise InputError(
+            f"{path} is not a MiCT-RANet checkpoint, or any known model: it has no `cnn.` tensors."
+        )
     generation = 2 if any(name.startswith("cnn.stem.") for name in tensors) else 1
     first_temporal = "cnn.conv2.weight" if generation == 1 else "cnn.stem.conv21.weight"
-    depth = _tensor(tensors, first_temporal, path, 5).shape[2]
+    depth = find_tensor(tensors, first_temporal, path, 5).shape[2]
     if depth < 3 or depth % 2 == 0:
         raise InputError(f"{path} has a temporal depth of {depth} in {first_temporal}; expected 3, 5, ...")
     blocks = tuple(
@@ -107,9 +129,9 @@ def _architecture(tensors: Mapping[str, Tensor], path: Path) -> Architecture:
         )
         for stage in range(1, len(STAGES) + 1)
     )
-    hidden, attention = _tensor(tensors, "attn_cell.Wh", path, 2).shape
+    hidden, attention = find_tensor(tensors, "attn_cell.Wh", path, 2).shape
     return Architecture(
-        generation, blocks, depth, hidden, attention, len(_tensor(tensors, "fc.weight", path, 2))
+        generation, blocks, depth, hidden, attention, len(find_tensor(tensors, "fc.weight", path, 2))
     )
 
 

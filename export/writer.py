@@ -8,10 +8,12 @@ import hashlib
 import logging
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from signrt.runtime.bundle import MANIFEST_NAME, Bundle
+from signrt.runtime.classify.prediction import with_labels
 from signrt.runtime.errors import InputError
 from signrt.runtime.manifest import FORMAT, GraphEntry, Manifest, NewerFormatError
 from signrt.runtime.signature import ModelInfo, Signature
@@ -45,9 +47,7 @@ def update_bundle(
             info, exported = export(precision)
             files += exported
         if files:
-            write_graphs(
-                folder, Manifest(info, dependencies, bundle.manifest.graphs if bundle else ()), files
-            )
+            write_graphs(folder, bundle.manifest if bundle else Manifest(info, dependencies, ()), files)
         return Bundle(folder)
 
 
@@ -60,7 +60,16 @@ def copy_bundle(bundle: Bundle, folder: Path) -> Bundle:
         ]
 
     precisions = [entry.precision for entry in bundle.manifest.graphs]
-    return update_bundle(folder, bundle.manifest.exported_from, precisions, read)
+    copy = update_bundle(folder, bundle.manifest.exported_from, precisions, read)
+    return copy if copy.info == bundle.info else store_labels(copy, bundle.info.classes)
+
+
+def store_labels(bundle: Bundle, labels: Sequence[str]) -> Bundle:
+    """Name a classifier's classes in its manifest. Its graphs do not depend on them."""
+    with locked(bundle.folder):
+        manifest = Bundle(bundle.folder).manifest
+        write_graphs(bundle.folder, replace(manifest, model=with_labels(manifest.model, labels)), [])
+    return Bundle(bundle.folder)
 
 
 def write_graphs(folder: Path, manifest: Manifest, files: Sequence[GraphFile]) -> None:

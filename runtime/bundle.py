@@ -27,7 +27,7 @@ class Bundle:
                 f"{self.folder} is not a bundle: there is no {path}. `signrt export` writes one."
             )
         self.manifest = Manifest.from_json(path.read_bytes(), str(path))
-        self.info = self.manifest.model
+        self.info, self.family = self.manifest.model, self.manifest.model.family
         self._intact: set[str] = set()
 
     def __fspath__(self) -> str:

@@ -37,7 +37,7 @@ def _describe(folder: Path) -> str:
         return "an unfinished export"
     precisions = " ".join(dict.fromkeys(graph.precision for graph in manifest.graphs))
     engines = len(list(folder.glob("*.engine")))
-    return f"{manifest.model.architecture} at {manifest.model.input_size} px: {precisions}, {engines} engines"
+    return f"{manifest.model}: {precisions}, {engines} engines"
 
 
 def list_cache() -> list[Entry]:

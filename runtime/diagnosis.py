@@ -13,6 +13,7 @@ from typing import Literal
 
 from signrt.runtime import probes
 from signrt.runtime.bundle import Bundle
+from signrt.runtime.classify.families import gpu_precision
 from signrt.runtime.errors import BackendError
 from signrt.runtime.gpu.compiler import rtx_targets, targets_for_gpu
 from signrt.runtime.gpu.driver import Gpu, NoGpuError, find_gpu
@@ -23,6 +24,7 @@ from signrt.runtime.storage import cache_folder, folder_size
 CUDA_13_DRIVER = 13000
 FEATURES = {
     "export": ("torch", "onnx", "onnxscript", "safetensors"),
+    "keras": ("keras",),
     "bench": ("h5py", "matplotlib", "psutil"),
     "live": ("starlette", "uvicorn", "websockets", "prometheus_client"),
     "ray": ("ray",),
@@ -123,11 +125,14 @@ def _tensorrt(gpu: Gpu | None, cuda_extra: str, bundle: Bundle | None) -> Iterat
         yield Finding("TensorRT", "problem", detail, _install("tensorrt"))
     else:
         yield _try("TensorRT", partial(probes.probe_tensorrt, trt, gpu), _install(cuda_extra))
-    if bundle is not None and bundle.find("backbone", "fp16"):
+    if bundle is not None and bundle.find("backbone", precision := gpu_precision(bundle.family)):
         for program in stream_programs(bundle.info):
-            files = [EngineFile(trt, bundle, "fp16", program, target) for target in targets_for_gpu(trt, gpu)]
+            files = [
+                EngineFile(trt, bundle, precision, program, target) for target in targets_for_gpu(trt, gpu)
+            ]
             others = sorted(
-                path.name for path in bundle.folder.glob(f"{program.role}-fp16-{program.shape_name}-*.engine")
+                path.name
+                for path in bundle.folder.glob(f"{program.role}-{precision}-{program.shape_name}-*.engine")
             )
             if found := next(filter(None, (file.find() for file in files)), None):
                 yield Finding("Engine", "ok", found.name)

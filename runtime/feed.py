@@ -8,7 +8,6 @@ import numpy as np
 
 from signrt.runtime.backends.contract import Backend, Pixels, Run, Scores
 from signrt.runtime.clip import Arrival, Clip
-from signrt.runtime.errors import BackendError
 from signrt.runtime.plan import Planner, StreamPlanner
 from signrt.runtime.window import WindowPlanner
 
@@ -23,17 +22,15 @@ class Feed:
             else WindowPlanner(info.temporal_depths, window)
         )
         self._lag = info.look_ahead if window is None else self._planner.margin
-        self._black = np.zeros((info.input_size, info.input_size, 3), np.uint8)
+        self._black = np.zeros(info.frame_shape, np.uint8)
         self.chunk_size = largest.frames
         self.latest: Scores | None = None
-        self._held: deque[Pixels] = (
-            deque()
-        )  # Waiting for later motion, if the prior looks further than the model.
+        # Frames wait here for later motion, if the prior looks further than the model.
+        self._held: deque[Pixels] = deque()
         self._queue: deque[Pixels] = deque()
         self._sent = 0
-        self._awaited: deque[tuple[Clip, bool]] = (
-            deque()
-        )  # For each frame yet to leave: is it its clip's first?
+        # For each frame yet to leave: is it its clip's first?
+        self._awaited: deque[tuple[Clip, bool]] = deque()
         self._running: deque[tuple[Callable[[], Scores], list[Clip]]] = deque()
 
     @property
@@ -75,12 +72,7 @@ class Feed:
         decoded = 0
         while len(self._running) > leave:
             wait, clips = self._running.popleft()
-            scores, row = wait(), 0
-            if not np.isfinite(scores.probabilities).all():
-                raise BackendError(
-                    f"The model gave non-finite probabilities on {clips[0].name}. "
-                    "If it overflows FP16, use --precision fp32; otherwise its weights are damaged."
-                )
+            scores, row = wait().checked(clips[0].name if clips else ""), 0
             for clip, frames in groupby(clips):
                 count = len(list(frames))
                 clip.decode(scores.probabilities[row : row + count])

@@ -34,7 +34,7 @@ class Manifest:
 
     def to_json(self) -> str:
         document = {"format": FORMAT, "version": VERSION, **asdict(self)}
-        document["model"]["look_ahead"] = self.model.look_ahead
+        document["model"] |= {"input_size": self.model.input_size, "look_ahead": self.model.look_ahead}
         return json.dumps(document, indent=1) + "\n"
 
     @classmethod
@@ -65,12 +65,13 @@ def _model(fields: Any) -> ModelInfo:
     return ModelInfo(
         architecture=_typed(fields["architecture"], str),
         classes=tuple(_typed(name, str) for name in _typed(fields["classes"], list)),
-        input_size=_typed(fields["input_size"], int),
+        frame_shape=tuple(_typed(size, int) for size in _typed(fields["frame_shape"], list)),
         temporal_depths=tuple(_typed(depth, int) for depth in _typed(fields["temporal_depths"], list)),
         source_sha256=_typed(fields["source_sha256"], str),
         untrained=_typed(fields["untrained"], bool),
         mean=tuple(_typed(value, float) for value in _typed(fields["mean"], list)),
         std=tuple(_typed(value, float) for value in _typed(fields["std"], list)),
+        family=_typed(fields["family"], str),
     )
 
 

@@ -109,3 +109,15 @@ def _stream_tables(
     same_clip = np.searchsorted(edges, neighbours, "right") == np.searchsorted(edges, centres, "right")
     taps = np.where(same_clip, neighbours + depth - waiting, 0)
     return taps.astype(np.int32), np.arange(1 + new, depth + new, dtype=np.int32)
+
+
+def sliding_layout(span: int, frames: int) -> Layout:
+    return Layout(f"x{frames}", frames, (1,), (max(span - 1, 1),))  # A level keeps at least one frame.
+
+
+@lru_cache(maxsize=64)
+def sliding_plan(span: int, new: int, is_full: bool) -> Plan:
+    """A classifier's run: one output, once there are `span` frames, which reads the latest of them."""
+    (kept,) = sliding_layout(span, new).kept
+    line = np.arange(1 + kept + new, dtype=np.int32)
+    return Plan(new, (line[None, -span:][: int(is_full)],), (line[-kept:],))

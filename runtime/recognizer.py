@@ -3,55 +3,33 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import cached_property
 from typing import Literal, overload
 
-from signrt.runtime.backends.choice import Choice, Model, choose_backend
-from signrt.runtime.backends.contract import usable_cores
 from signrt.runtime.batch import Batch
-from signrt.runtime.bundle import Bundle
+from signrt.runtime.classify.families import require_speller
 from signrt.runtime.clip import Clip
-from signrt.runtime.errors import InputError, SignrtError
+from signrt.runtime.errors import InputError
 from signrt.runtime.feed import Feed
-from signrt.runtime.settings import Settings
+from signrt.runtime.loaded import LoadedModel
+from signrt.runtime.settings import DEFAULTS, Settings
 from signrt.runtime.sources.opening import Input, open_source
 from signrt.runtime.stream import Stream
 from signrt.runtime.transcript import Result, Transcript, UnreadableSource
 
-DEFAULTS = Settings()
 Progress = Callable[[int], None]
 
 
-class Recognizer:
-    """A loaded model, which threads may share.
+class Recognizer(LoadedModel):
+    """A loaded MiCT-RANet, which threads may share.
 
     `model` is a bundle's folder, or what `signrt.export.prepare` returns. A back end, device or precision
     other than "auto" is either honoured or an error. `window` selects window mode. `threads` bounds the
     cores used.
     """
 
-    def __init__(
-        self,
-        model: str | os.PathLike[str] | Model | Choice,
-        *,
-        backend: str = "auto",
-        device: str = "auto",
-        precision: str = "auto",
-        window: int | None = None,
-        threads: int | None = None,
-        allow_untrained: bool = False,
-    ) -> None:
-        if threads is not None and threads < 1:
-            raise InputError(f"The number of threads must be at least 1, not {threads}.")
-        if not isinstance(model, Choice):
-            source = model if isinstance(model, Model) else Bundle(model)
-            model = choose_backend(source, backend, device, precision, window, threads)
-        self._backend, self.window, self.threads = model.backend, window, threads or usable_cores()
-        self.info, self.backend, self.precision = model.backend.info, model.name, model.precision
-        self.device, self.description = model.backend.device_name, str(model)
-        self._workers: ThreadPoolExecutor | None = ThreadPoolExecutor(self.threads, "signrt")
-        if self.info.untrained and not allow_untrained:
-            self.close()
-            raise InputError("This model's weights are untrained, so its letters would mean nothing.")
+    def _accept(self, family: str) -> None:
+        require_speller(family)
 
     @property
     def lag(self) -> int:
@@ -114,19 +92,14 @@ class Recognizer:
         clip = Clip("<stream>", self.info, settings)
         return Stream(Feed(self._backend, self.window), clip, self.info.input_size, self._pool)
 
+    @cached_property
+    def _workers(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self.threads, "signrt")
+
     def _pool(self) -> Executor:
-        if self._workers is None:
-            raise SignrtError("The recognizer has been closed.")
+        self._check_open()
         return self._workers
 
     def close(self) -> None:
-        workers, self._workers = self._workers, None
-        if workers is not None:
-            workers.shutdown()
-            self._backend.close()
-
-    def __enter__(self) -> "Recognizer":
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
+        self._workers.shutdown()
+        super().close()

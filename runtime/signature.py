@@ -7,26 +7,41 @@ from math import prod
 import numpy as np
 
 PRECISIONS = ("fp32", "fp16")
+SPELLER = "mict-ranet"  # Every other family classifies.
 NEXT = "next_"  # An output named next_x is input x of the following run.
 
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """The facts that running a model needs. `classes` has the CTC blank, as "", at index 0."""
+    """The facts that running a model needs. A speller's `classes` has the CTC blank, as "", at index 0."""
 
     architecture: str
     classes: tuple[str, ...]
-    input_size: int
+    frame_shape: tuple[int, ...]
     temporal_depths: tuple[int, ...]
     source_sha256: str
     untrained: bool = False
     mean: tuple[float, ...] = ()  # The graphs normalise; these only say how.
     std: tuple[float, ...] = ()
+    family: str = SPELLER
+
+    def __str__(self) -> str:
+        return f"{self.architecture} at {self.input_size} px" if self.family == SPELLER else self.architecture
+
+    @property
+    def input_size(self) -> int:
+        """A square picture's side, or the number of keypoint values."""
+        return self.frame_shape[0]
+
+    @property
+    def span(self) -> int:
+        """How many frames a classifier reads for one prediction."""
+        return self.temporal_depths[0]
 
     @property
     def look_ahead(self) -> int:
         """How many later frames a frame's result depends on."""
-        return sum(depth // 2 for depth in self.temporal_depths)
+        return sum(depth // 2 for depth in self.temporal_depths) if self.family == SPELLER else 0
 
     @property
     def map_size(self) -> int:

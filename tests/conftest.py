@@ -3,17 +3,21 @@ import logging
 import os
 import shutil
 import sys
+import tempfile
 from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 from signrt.export import prepare
 from signrt.export.synthetic import synthetic_clip
 from signrt.runtime import Recognizer, SignrtError
 from signrt.runtime.gpu.driver import find_gpu
-from tests.support import SIZE, Outcome, read_frames, run_process, write_video
+from tests.plain_gestures import seeded_gesture_net
+from tests.support import SIZE, SMALL_KERAS, Outcome, read_frames, run_process, write_video
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -104,8 +108,6 @@ def hand(reference):
 @pytest.fixture(scope="session")
 def tiny_checkpoint(scratch):
     """The path of a shallow seeded model. Its name gives its input size."""
-    import torch
-
     from signrt.export.model import Architecture
     from signrt.export.weights import seeded_model
 
@@ -190,3 +192,43 @@ def tensorrt_rtx():
     if importlib.util.find_spec("tensorrt_rtx") is None and not os.environ.get("CI"):
         pytest.skip("needs TensorRT-RTX")
     return importlib.import_module("tensorrt_rtx")
+
+
+def other_python(variable, what):
+    """An environment whose pins clash with ours. CI must have it."""
+    if not os.environ.get(variable):
+        assert not os.environ.get("CI"), f"{variable} is not set"
+        pytest.skip(f"needs {what}: set {variable} to its Python")
+    return os.environ[variable]
+
+
+@pytest.fixture(scope="session")
+def mediapipe():
+    return other_python("SIGNRT_MEDIAPIPE", "MediaPipe")
+
+
+@pytest.fixture(scope="session")
+def keras_files(scratch):
+    """The folder in which this major version of Keras has saved these models of keras_files.py."""
+
+    @cache
+    def make(version, *names):
+        python = sys.executable if version == 3 else other_python("SIGNRT_KERAS2", "Keras 2")
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        environment = os.environ | {"KERAS_BACKEND": "torch", "KERAS_HOME": str(folder)}
+        run_process(
+            python, "-B", Path(__file__).with_name("keras_files.py"), folder, *names, env=environment
+        ).succeeded()
+        assert str(np.load(folder / f"{names[0]}.npz")["version"]).startswith(f"{version}.")
+        return folder
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def small(keras_files, scratch):
+    """A small checkpoint of each family of classifiers."""
+    folder = keras_files(3, *SMALL_KERAS)
+    models = {name.removeprefix("small-"): prepare(folder / f"{name}.keras") for name in SMALL_KERAS}
+    torch.save(seeded_gesture_net(hidden=16, classes=6).state_dict(), scratch / "small-gestures.pth")
+    return models | {"gestures": prepare(scratch / "small-gestures.pth", size=SIZE, pooling="attention")}

@@ -6,11 +6,13 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from signrt.runtime import Settings
 
 KEEP = Settings(keep_probabilities=True)
 SIZE = 32  # Of the tiny models.
+SMALL_KERAS = ("small-keypoints", "small-alphabet", "small-gloves")
 SIGNRT = [sys.executable, "-m", "signrt.cli"]
 
 
@@ -41,6 +43,11 @@ def run_process(*command, **options):
 def assert_close(found, expected, tolerance):
     assert found.shape == expected.shape
     assert np.abs(found - expected).max() <= tolerance
+
+
+def as_tensor_cores_convolve(frames, weight, bias, *options):
+    """Operands and result keep their type, and the sums are FP32."""
+    return torch.conv2d(frames.float(), weight.float(), bias.float(), *options).to(frames.dtype)
 
 
 def write_video(

@@ -22,7 +22,7 @@ from signrt.runtime.manifest import GraphEntry, Manifest
 from signrt.runtime.signature import ModelInfo, Signature, TensorSpec
 from tests.support import SIGNRT
 
-INFO = ModelInfo("v1", ("", "a"), 32, (5, 3), "")
+INFO = ModelInfo("v1", ("", "a"), (32, 32, 3), (5, 3), "")
 specs = st.lists(
     st.builds(TensorSpec, st.text(), st.text(), st.tuples(st.text(), st.integers(1))), max_size=2
 ).map(tuple)
@@ -33,7 +33,7 @@ infos = st.builds(
     ModelInfo,
     st.text(),
     st.tuples(st.just(""), st.text()),
-    st.just(224),
+    st.just((224, 224, 3)),
     st.just((5, 3)),
     st.text(),
     st.booleans(),

@@ -31,7 +31,7 @@ def sign(interpreter, frames):
 
 def test_headless_text_grows_to_hello(signrt, published, reference, tmp_path):
     """Played slowly, so that no machine drops a frame."""
-    slow = write_video(tmp_path / "hello.mkv", read_frames(reference / "hello.mp4"), rate=5)
+    slow = write_video(tmp_path / "hello.mkv", read_frames(reference / "hello.mp4"), rate=3)
     out = signrt("webcam", "--source", slow, "--headless", "-m", published("reader")).succeeded().out
     lines = [json.loads(line) for line in out.splitlines()]
     assert list(dict.fromkeys(line["text"] for line in lines)) == ["", "h", "he", "hel", "hell", "hello"]
@@ -74,7 +74,7 @@ def test_a_pause_freezes_the_text_and_bounds_what_is_kept(recognizer, clip):
         texts = [reading["text"] for reading in sign(interpreter, [clip[0]] * 378)]
     assert texts[-1] == texts[125] * 3
     assert len(texts[125]) == 8
-    assert interpreter._open == ()
+    assert interpreter._reader.open == ()
 
 
 def test_a_recording_replays_with_its_settings(signrt, bundle, clip, tmp_path):

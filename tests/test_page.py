@@ -50,7 +50,7 @@ def wait_for_caption(page, text):
 
 def test_hello_is_read_practised_recorded_and_replayed(signrt, published, reference, tmp_path):
     camera = write_video(
-        tmp_path / "hello.y4m", read_frames(reference / "hello.mp4"), "rawvideo", "yuv420p", rate=5
+        tmp_path / "hello.y4m", read_frames(reference / "hello.mp4"), "rawvideo", "yuv420p", rate=3
     )
     (tmp_path / "words.txt").write_bytes(b"\xef\xbb\xbfhello\r\n<img src=x>\r\n")
     options = ["--no-browser", "--recordings", tmp_path / "recordings", "--words", tmp_path / "words.txt"]
@@ -120,6 +120,7 @@ def test_stopping_settings_and_the_keyboard_on_a_phone(live):
             page.keyboard.press(key) if key else page.get_by_role("button", name="Stop").click()
             expect(page.locator("#problem")).to_contain_text("Stopped")
             page.get_by_role("button", name="Start again").press("Enter")
+        expect(page.locator("#problem")).to_be_hidden()
         expect(page.locator("#record")).to_be_hidden()
         page.get_by_text("Settings", exact=True).press("Enter")
         page.get_by_label("Target FPS").fill("5")

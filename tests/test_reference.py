@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from signrt.bench.accuracy import Errors
 from signrt.export import prepare
@@ -17,10 +18,10 @@ from signrt.runtime.backends.choice import Choice
 from signrt.runtime.backends.contract import Request
 from signrt.runtime.backends.onnx_runtime import OnnxRuntimeBackend, import_onnxruntime
 from signrt.runtime.signature import ModelInfo
-from tests.support import KEEP, assert_close
+from tests.support import KEEP, as_tensor_cores_convolve, assert_close
 
 LOOK_AHEAD = {"v1-34": 11, "v1-34-depth3": 6, "v1-18": 11, "v2-medium": 20, "v2-large": 39, "reader": 11}
-INFO = ModelInfo("any", ("", *ALPHABET), 224, (), "")
+INFO = ModelInfo("any", ("", *ALPHABET), (224, 224, 3), (), "")
 every_model = pytest.mark.parametrize("name", LOOK_AHEAD)
 
 
@@ -53,8 +54,10 @@ def test_fp16_graphs(name, published, hand, expected):
 
 
 @every_model
-def test_true_half_precision(name, published, hand, expected):
+def test_true_half_precision(name, published, hand, expected, monkeypatch):
     """The CPU provider above computes in FP32. These are the modules that its graphs came from, in half."""
+    if name != "reader":  # The most sensitive one keeps PyTorch's own kernel, which is slow on a CPU.
+        monkeypatch.setattr(torch.nn.functional, "conv2d", as_tensor_cores_convolve)
     with Recognizer(prepare(published(name)), backend="torch", device="cpu", precision="fp16") as recognizer:
         assert_close(recognizer.transcribe(hand, KEEP).probabilities, expected[name], 1e-2)
 

@@ -1,6 +1,7 @@
 """Processing time for each frame at camera pace, and the time to start."""
 
 import os
+import pickle
 import subprocess
 import sys
 import time
@@ -14,7 +15,6 @@ import numpy as np
 from signrt.bench.arena import Arena, with_ratios
 from signrt.bench.baseline import BaselineWindow
 from signrt.bench.report import BASELINE, Row
-from signrt.bench.start import start_request
 from signrt.runtime import Stream
 from signrt.runtime.backends.contract import Pixels
 
@@ -73,7 +73,7 @@ def _starts(arena: Arena) -> Iterator[Row]:
     """From a new process to the text of a two-frame clip. A cold start has an empty cache."""
 
     def start(case: str, subject: str, environment: dict[str, str]) -> Iterator[Row]:
-        request = start_request(arena.checkpoint, subject, arena.device)
+        request = pickle.dumps((arena.checkpoint, subject, arena.device))
         command, began = [sys.executable, "-m", "signrt.bench.start"], time.perf_counter()
         child = subprocess.run(command, input=request, capture_output=True, env=os.environ | environment)
         if child.returncode:

@@ -2,7 +2,6 @@
 
 import importlib.util
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from time import process_time
@@ -50,7 +49,7 @@ def _in_memory(arena: Arena, recognizer: Recognizer) -> list[Row]:
     baseline, ours = (
         Row.of(SUITE, "frames in memory", name, "FPS", values) for name, values in samples.items()
     )
-    return with_ratios([replace(baseline, note="Farneback alone, on every core"), ours])
+    return with_ratios([baseline.noting("Farneback alone, on every core"), ours])
 
 
 def _video(arena: Arena, recognizer: Recognizer, width: int, height: int) -> Row:

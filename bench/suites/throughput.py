@@ -38,9 +38,8 @@ def run(arena: Arena) -> list[Row]:
 
 
 def _baseline(arena: Arena, jpegs: list[list[bytes]]) -> Rates:
-    run_clip(
-        arena.baseline, max(arena.clips, key=len)
-    )  # Untimed: memory that has lain idle is slow at first.
+    # Untimed: memory that has lain idle is slow at first.
+    run_clip(arena.baseline, max(arena.clips, key=len))
     results = [run_clip(arena.baseline, clip) for clip in arena.clips]
     began = perf_counter()
     for jpeg in (jpeg for clip in jpegs for jpeg in clip):

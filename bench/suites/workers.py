@@ -2,7 +2,6 @@
 
 import random
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 
 import psutil
@@ -49,4 +48,4 @@ def run(arena: Arena) -> list[Row]:
     single = Row.of(SUITE, CASE, BASELINE, "FPS", samples.pop(BASELINE))
     ((subject, values),) = samples.items()
     spread = Row.of(SUITE, CASE, subject, "FPS", values, driver_growth_MB=round(memory[-1] - memory[0], 1))
-    return with_ratios([replace(single, note=f"one process, {contender}"), spread])
+    return with_ratios([single.noting(f"one process, {contender}"), spread])

@@ -22,10 +22,9 @@ from signrt.runtime.transcript import Result, UnreadableSource
 
 log = logging.getLogger(__name__)
 RETRIES = 3
-MAX_BATCH, BATCHES_PER_WORKER = (
-    16,
-    8,
-)  # A batch keeps a GPU's pipeline full; small ones share the tail evenly.
+# A batch keeps a GPU's pipeline full; small ones share the tail evenly.
+MAX_BATCH, BATCHES_PER_WORKER = 16, 8
+LOCAL_TOKEN = secrets.token_hex(32)  # Ray keeps the first token that a process gives it.
 
 
 def _connect(address: str, cleanup: ExitStack) -> Any:
@@ -33,7 +32,7 @@ def _connect(address: str, cleanup: ExitStack) -> Any:
     if address == "local":
         # Despite its name, the first keeps a cluster on loopback under any system.
         environment |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
-        environment["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
+        environment["RAY_AUTH_TOKEN"] = LOCAL_TOKEN
     cleanup.enter_context(patch.dict(os.environ, environment))
     try:
         ray = import_module("ray")

@@ -10,10 +10,11 @@ from signrt.runtime.backends.contract import Backend, Request
 from signrt.runtime.backends.onnx_runtime import OnnxRuntimeBackend, import_onnxruntime
 from signrt.runtime.backends.tensor_rt import open_tensorrt
 from signrt.runtime.bundle import Bundle
+from signrt.runtime.classify.families import gpu_precision
 from signrt.runtime.errors import BackendError, InputError
 from signrt.runtime.gpu.driver import NoGpuError, find_gpu
 from signrt.runtime.gpu.tensorrt_api import import_tensorrt
-from signrt.runtime.signature import PRECISIONS
+from signrt.runtime.signature import PRECISIONS, SPELLER
 from signrt.runtime.window import check_window
 
 log = logging.getLogger(__name__)
@@ -24,6 +25,8 @@ CPU_BACKENDS = ("onnxruntime", "torch")
 @runtime_checkable
 class Model(Protocol):
     """A bundle, or a checkpoint from `signrt.export.prepare`."""
+
+    family: str
 
     def bundle(self, *precisions: str) -> Bundle: ...
 
@@ -47,8 +50,11 @@ def choose_backend(
     _check_choice("precision", precision, (*PRECISIONS, "int8"))
     if window is not None:
         check_window(window)
+    if model.family != SPELLER and (window is not None or precision == "int8"):
+        raise InputError("Window mode and INT8 are for MiCT-RANet alone.")
     failures: list[str] = []
-    for candidate, request in _candidates(name, device, Request(None, precision, window, threads), failures):
+    asked = Request(None, precision, window, threads)
+    for candidate, request in _candidates(name, device, asked, gpu_precision(model.family), failures):
         try:
             backend = _open(model, candidate, request)
         except BackendError as error:
@@ -73,7 +79,9 @@ def parse_device(device: str) -> int | None:
     return None if device == "cpu" else int(match[1] or 0)
 
 
-def _candidates(name: str, device: str, asked: Request, failures: list[str]) -> Iterator[tuple[str, Request]]:
+def _candidates(
+    name: str, device: str, asked: Request, usual_on_gpu: str, failures: list[str]
+) -> Iterator[tuple[str, Request]]:
     gpu = parse_device(device)
     if asked.precision == "int8":
         if name not in ("auto", "onnxruntime") or device not in ("auto", "cpu"):
@@ -89,7 +97,7 @@ def _candidates(name: str, device: str, asked: Request, failures: list[str]) -> 
             if not (cpu_allowed and isinstance(error, NoGpuError)):
                 failures.append(f"the GPU: {error}")
         else:
-            precision = "fp16" if asked.precision == "auto" else asked.precision
+            precision = usual_on_gpu if asked.precision == "auto" else asked.precision
             request = replace(asked, gpu=gpu, precision=precision)
             yield from ((backend, request) for backend in GPU_BACKENDS if name in ("auto", backend))
     if cpu_allowed:

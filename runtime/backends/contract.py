@@ -3,13 +3,14 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from signrt.runtime.plan import Layout, Plan, stream_layout
-from signrt.runtime.signature import ModelInfo
+from signrt.runtime.errors import BackendError
+from signrt.runtime.plan import Layout, Plan, sliding_layout, stream_layout
+from signrt.runtime.signature import SPELLER, ModelInfo
 from signrt.runtime.window import WindowPlanner
 
 Pixels = NDArray[np.uint8]
@@ -33,6 +34,8 @@ class Request:
 
     def layouts(self, info: ModelInfo) -> tuple[Layout, ...]:
         """From the smallest to the largest."""
+        if info.family != SPELLER:  # A live frame, and a whole clip.
+            return tuple(sliding_layout(info.span, frames) for frames in sorted({1, info.span}))
         if self.window is not None:
             return (WindowPlanner(info.temporal_depths, self.window).layout,)
         if self.gpu is None:  # Spare rows let a clip's last frames and its look-ahead leave in one run.
@@ -42,9 +45,12 @@ class Request:
 
 @dataclass(frozen=True)
 class Run:
-    """One pass of the backbone, then one step for each frame that leaves it."""
+    """One pass of the backbone, then one step for each frame that leaves it.
 
-    frames: Sequence[Pixels]
+    A classifier's step has no prior, memory or attention: here they have no cells.
+    """
+
+    frames: Sequence[NDArray[Any]]
     plan: Plan
     clip_starts: Sequence[bool]  # For each output: whether the LSTM starts afresh there.
     priors: Callable[[], Pixels]  # [outputs, cells]. Called late, so that flow overlaps the backbone.
@@ -52,7 +58,15 @@ class Run:
 
 class Scores(NamedTuple):
     probabilities: NDArray[np.float32]  # [outputs, classes]
-    attention: NDArray[np.float32]  # [outputs, cells]
+    attention: NDArray[np.float32] = np.empty((0, 0), np.float32)  # [outputs, cells]
+
+    def checked(self, source: str) -> "Scores":
+        if not np.isfinite(self.probabilities).all():
+            raise BackendError(
+                f"The model gave non-finite probabilities on {source}. "
+                "If it overflows FP16, use --precision fp32; otherwise its weights are damaged."
+            )
+        return self
 
 
 class Lane(Protocol):
@@ -75,9 +89,9 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-def unpadded_inputs(run: Run, input_size: int) -> dict[str, NDArray[np.uint8] | NDArray[np.int32]]:
+def unpadded_inputs(run: Run, info: ModelInfo) -> dict[str, NDArray[Any]]:
     """Backbone inputs for back ends that take any shape. Idle levels get one row: kernels dislike none."""
-    frames = np.stack(run.frames) if run.frames else np.zeros((1, input_size, input_size, 3), np.uint8)
+    frames = np.stack(run.frames) if run.frames else np.zeros((1, *info.frame_shape), np.uint8)
     tables = {
         name: table if len(table) else np.zeros((1, *table.shape[1:]), np.int32)
         for name, table in run.plan.tables.items()

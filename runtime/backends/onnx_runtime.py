@@ -99,7 +99,8 @@ class OnnxRuntimeLane:
         self._backend = backend
         state = (spec.fixed(backend.layouts[0].dimensions) for spec in backend.backbone_signature.state)
         self._state = {tensor.name: self._zeros(tensor.shape, tensor.dtype) for tensor in state}
-        self._memory = self._blank_memory = self._zeros(backend.step_tensors["memory"].shape, "float32")
+        memory = backend.step_tensors.get("memory")
+        self._memory = self._blank_memory = memory and self._zeros(memory.shape, memory.dtype)
 
     def _zeros(self, shape: tuple[int, ...], dtype: str) -> Any:
         with _reported():
@@ -118,7 +119,7 @@ class OnnxRuntimeLane:
     def _encode(self, run: Run) -> Any:
         backend = self._backend
         binding = backend.backbone.io_binding()
-        inputs = unpadded_inputs(run, backend.info.input_size)
+        inputs = unpadded_inputs(run, backend.info)
         for name, array in inputs.items():
             binding.bind_cpu_input(name, array)
         for name, value in self._state.items():
@@ -139,12 +140,17 @@ class OnnxRuntimeLane:
             binding = backend.step.io_binding()
             address = features.data_ptr() + index * row.nbytes
             binding.bind_input("features", *backend.device, np.dtype(row.dtype).type, row.shape, address)
-            binding.bind_cpu_input("prior", priors[index : index + 1])
-            binding.bind_ortvalue_input("memory", self._blank_memory if starts_clip else self._memory)
-            binding.bind_output(NEXT + "memory", *backend.device)
+            if self._memory is not None:
+                binding.bind_cpu_input("prior", priors[index : index + 1])
+                binding.bind_ortvalue_input("memory", self._blank_memory if starts_clip else self._memory)
+                binding.bind_output(NEXT + "memory", *backend.device)
             for name, array in scores._asdict().items():
-                binding.bind_output(name, "cpu", 0, np.float32, (1, array.shape[1]), array[index].ctypes.data)
+                if array.size:
+                    binding.bind_output(
+                        name, "cpu", 0, np.float32, (1, array.shape[1]), array[index].ctypes.data
+                    )
             binding.synchronize_inputs()
             backend.step.run_with_iobinding(binding)
-            self._memory = binding.get_outputs()[0]
+            if self._memory is not None:
+                self._memory = binding.get_outputs()[0]
         return scores

@@ -111,9 +111,11 @@ class Context:
         return handle
 
     def device_memory(self, size: int) -> int:
-        return int(self.own(self.call("cuMemAlloc", size), "cuMemFree"))
+        return int(self.own(self.call("cuMemAlloc", size), "cuMemFree")) if size else 0
 
     def pinned_memory(self, size: int) -> NDArray[np.uint8]:
+        if not size:
+            return np.empty(0, np.uint8)
         address = int(self.own(self.call("cuMemHostAlloc", size, 0), "cuMemFreeHost"))
         return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
 
@@ -131,6 +133,8 @@ class Context:
 
 
 class CudaStream:
+    """Like allocations, transfers of no bytes are left out: a classifier has no priors and no memory."""
+
     def __init__(self, context: Context, urgent: bool = False) -> None:
         self._context, self._call = context, context.call
         flags = int(context.api.CUstream_flags.CU_STREAM_NON_BLOCKING)
@@ -145,16 +149,19 @@ class CudaStream:
         self._call("cuEventRecord", event, self._stream)
 
     def upload(self, target: int, source: NDArray[Any]) -> None:
-        self._call("cuMemcpyHtoDAsync", target, source.ctypes.data, source.nbytes, self._stream)
+        if source.size:
+            self._call("cuMemcpyHtoDAsync", target, source.ctypes.data, source.nbytes, self._stream)
 
     def download(self, target: NDArray[Any], source: int) -> None:
         self._call("cuMemcpyDtoHAsync", target.ctypes.data, source, target.nbytes, self._stream)
 
     def copy(self, target: int, source: int, size: int) -> None:
-        self._call("cuMemcpyDtoDAsync", target, source, size, self._stream)
+        if size:
+            self._call("cuMemcpyDtoDAsync", target, source, size, self._stream)
 
     def zero(self, target: int, size: int) -> None:
-        self._call("cuMemsetD8Async", target, 0, size, self._stream)
+        if size:
+            self._call("cuMemsetD8Async", target, 0, size, self._stream)
 
     def synchronize(self) -> None:
         self._call("cuStreamSynchronize", self._stream)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from signrt.runtime.backends.contract import Request
 from signrt.runtime.bundle import Bundle
+from signrt.runtime.classify.families import gpu_precision
 from signrt.runtime.errors import BackendError
 from signrt.runtime.gpu.compiler import (
     AMPERE_OR_LATER,
@@ -110,8 +111,9 @@ class EngineBuilder:
             raise BackendError(f"Building for a GPU that is not here needs TensorRT-RTX. {error}") from error
         self._targets = [named_target(self._trt, name.lower()) for name in target_names]
 
-    def build(self, bundle: Bundle, precision: str = "fp16", windows: Sequence[int] = ()) -> Iterator[Path]:
+    def build(self, bundle: Bundle, precision: str = "auto", windows: Sequence[int] = ()) -> Iterator[Path]:
         programs = stream_programs(bundle.info, windows)
+        precision = gpu_precision(bundle.family) if precision == "auto" else precision
         with ExitStack() as stack:
             if self._gpu is not None:
                 stack.enter_context(stack.enter_context(closing(Context(self._gpu))).current())

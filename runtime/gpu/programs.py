@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
+from signrt.runtime.backends.contract import Scores
 from signrt.runtime.gpu.block import Block
 from signrt.runtime.gpu.driver import Context, CudaStream, Work
 from signrt.runtime.plan import Layout
@@ -86,19 +87,18 @@ class StepPrograms:
     def __init__(self, context: Context, stream: CudaStream, executor: Executor, rows: int) -> None:
         allocate = partial(zeroed_memory, context, stream)
         tensors: dict[str, FixedTensor] = executor.signature("step").fixed(STEP.dimensions)
-        self.result_block = Block([tensors["probabilities"], tensors["attention"]])
-        self.row_size, self.prior_size, self.memory_size = (
-            tensors[name].nbytes for name in ("features", "prior", "memory")
-        )
-        bound = {
-            name: allocate(tensors[name].nbytes) for name in ("features", "prior", "memory", NEXT + "memory")
-        }
+        self.result_block = Block(tensors[name] for name in Scores._fields if name in tensors)
+        names = ("features", "prior", "memory", NEXT + "memory")
+        sizes = [tensors[name].nbytes if name in tensors else 0 for name in names]
+        self.row_size, self.prior_size, self.memory_size, _ = sizes
+        bound = dict(zip(names, map(allocate, sizes), strict=True))
         result_size = self.result_block.size
         result, self.memory = allocate(result_size), bound["memory"]
         self.features, self.priors, self.results = (
             allocate(rows * size) for size in (self.row_size, self.prior_size, result_size)
         )
-        enqueue = executor.load(STEP, bound | self.result_block.addresses(result), stream)
+        used = {name: address for name, address in bound.items() if name in tensors}
+        enqueue = executor.load(STEP, used | self.result_block.addresses(result), stream)
 
         def step(row: int) -> None:
             stream.copy(bound["features"], self.features + row * self.row_size, self.row_size)

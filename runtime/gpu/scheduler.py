@@ -97,7 +97,7 @@ class Scheduler:
     def _in_use(self) -> Iterator[None]:
         with self._lock:
             if self._closed:
-                raise BackendError("The recognizer has been closed.")
+                raise BackendError("The model has been closed.")
             with self._context.current():
                 yield
 

@@ -6,16 +6,17 @@ from time import perf_counter
 
 import numpy as np
 
-from signrt.runtime import Recognizer
+from signrt.runtime import Classifier, Recognizer
 from signrt.runtime.backends.contract import Pixels
 from signrt.runtime.window import MAX_WINDOW
 
 log = logging.getLogger(__name__)
 MAX_LOOK_AHEAD_SECONDS = 0.8
-TIMED_FRAMES = 3
+TIMED_FRAMES, NOISE_SIDE = 3, 224
 SPARE_TIME = 1.25  # The camera, the page and the flow need some too.
 
-Open = Callable[[int | None, bool], Recognizer]  # Given the window, and whether to use INT8.
+AnyModel = Recognizer | Classifier
+Open = Callable[[int | None, bool], AnyModel]  # Given the window, and whether to use INT8.
 
 
 class LiveModel:
@@ -34,7 +35,7 @@ class LiveModel:
             "fp32",
         )
 
-    def _replace(self, recognizer: Recognizer) -> None:
+    def _replace(self, recognizer: AnyModel) -> None:
         old, self.recognizer = self.recognizer, _warmed(recognizer)
         old.close()
 
@@ -68,21 +69,25 @@ class LiveModel:
         self.recognizer.close()
 
 
-def _noise(recognizer: Recognizer, count: int) -> Pixels:
-    size = recognizer.info.input_size
-    return np.random.default_rng(0).integers(0, 256, (count, size, size, 3), np.uint8)
+def _noise(count: int) -> Pixels:
+    return np.random.default_rng(0).integers(0, 256, (count, NOISE_SIDE, NOISE_SIDE, 3), np.uint8)
 
 
-def _warmed(recognizer: Recognizer) -> Recognizer:
+def _warmed(recognizer: AnyModel) -> AnyModel:
     """The first run allocates, and would cost the user frames."""
-    recognizer.stream().push(_noise(recognizer, 1))
+    try:
+        recognizer.stream().push(_noise(1)[0])
+    except BaseException:
+        recognizer.close()
+        raise
     return recognizer
 
 
-def keeps_up(recognizer: Recognizer, fps: float) -> bool:
+def keeps_up(recognizer: AnyModel, fps: float) -> bool:
+    assert isinstance(recognizer, Recognizer)  # Nothing else has a look-ahead.
     stream = recognizer.stream()
-    stream.push(_noise(recognizer, recognizer.lag + 1))
-    frames, began = _noise(recognizer, TIMED_FRAMES), perf_counter()
+    stream.push(_noise(recognizer.lag + 1))
+    frames, began = _noise(TIMED_FRAMES), perf_counter()
     for frame in frames:
         stream.push(frame)
     return (perf_counter() - began) * SPARE_TIME <= TIMED_FRAMES / fps

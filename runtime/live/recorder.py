@@ -13,8 +13,9 @@ from typing import Any
 import av
 import numpy as np
 
-from signrt.runtime import Letter, Recognizer, Settings
+from signrt.runtime import Letter, Settings
 from signrt.runtime.backends.contract import Pixels
+from signrt.runtime.loaded import LoadedModel
 from signrt.runtime.sources.recording import DESCRIPTION_NAME, FORMAT, VERSION, VIDEO_NAME
 
 MILLISECOND = Fraction(1, 1000)
@@ -32,7 +33,7 @@ def _new_folder(parent: Path) -> Path:
 
 
 class Recorder:
-    def __init__(self, parent: Path, recognizer: Recognizer, settings: Settings) -> None:
+    def __init__(self, parent: Path, recognizer: LoadedModel, settings: Settings) -> None:
         self.folder = _new_folder(parent)
         description = {
             "format": FORMAT,

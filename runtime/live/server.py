@@ -23,7 +23,7 @@ from signrt.runtime.live.connection import Connection
 from signrt.runtime.live.guards import SameSiteOnly
 from signrt.runtime.live.models import LiveModel
 from signrt.runtime.live.service import Refusal, Service
-from signrt.runtime.live.upload import receive_clip, transcribe_clip
+from signrt.runtime.live.upload import read_upload, receive_clip
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ def make_app(service: Service) -> ASGIApp:
 
     async def transcribe(request: Request) -> Response:
         with service.place(request):
-            transcript = await service.run(transcribe_clip, service, await receive_clip(service, request))
+            transcript = await service.run(read_upload, service, await receive_clip(service, request))
         return JSONResponse(transcript.to_dict())
 
     async def health(request: Request) -> Response:

@@ -4,7 +4,6 @@ import json
 import struct
 import threading
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ SETTING_TYPES: dict[str, tuple[type, ...]] = {
     "flow_span": (int,),
     "denoise": (bool,),
     "mirror": (bool,),
+    "hues": (list,),
     "window": (int, type(None)),
 }
 Reply = dict[str, Any]
@@ -50,6 +50,8 @@ class Session:
             "text": interpreter.text,
             "notice": notice,
             "backend": recognizer.description,
+            "family": recognizer.info.family,
+            "crop": settings["crop"],
             "classes": recognizer.info.classes,
             "input_size": recognizer.info.input_size,
             "settings": {name: settings[name] for name in SETTING_TYPES},
@@ -178,10 +180,11 @@ class Session:
         for name, value in changes.items():
             if type(value) not in SETTING_TYPES.get(name, ()):
                 raise InputError(
-                    "The settings are fps, flow_span and window (numbers), denoise and mirror (booleans)."
+                    "The settings are fps, flow_span and window (numbers), denoise and mirror (booleans), "
+                    "and hues (a list)."
                 )
         window = changes.pop("window", self._model.recognizer.window) or None
-        settings = replace(self.interpreter.settings, **changes)
+        settings = Settings.from_dict(self.interpreter.settings.to_dict() | changes)
         check_fps(settings.fps)
         if window != self._model.recognizer.window:
             self._require_owner()  # It replaces the model, and may build an engine.

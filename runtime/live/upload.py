@@ -1,16 +1,20 @@
-"""Transcribes an uploaded clip, in memory."""
+"""Reads an uploaded clip, in memory."""
 
 import asyncio
 import io
 from collections.abc import Iterator
+from dataclasses import replace
 
 import av
 from starlette.requests import Request
 
-from signrt.runtime import Settings, Transcript
+from signrt.runtime import Prediction, Recognizer, Transcript
 from signrt.runtime.errors import InputError
+from signrt.runtime.live.config import Limits
 from signrt.runtime.live.service import Refusal, Service
+from signrt.runtime.settings import DEFAULT_FPS
 from signrt.runtime.sources.frames import Frame, RateLimit, Source
+from signrt.runtime.sources.pictures import decode_picture
 from signrt.runtime.sources.video import LENIENT, read_container
 
 # Formats that hold their own pictures. Playlists and scripts would have FFmpeg open other files or URLs.
@@ -18,7 +22,7 @@ CONTAINERS = "mov,matroska,avi,gif,mpegts"
 NO_PROTOCOL = "none"
 
 
-async def receive_clip(service: Service, request: Request) -> io.BytesIO:
+async def receive_clip(service: Service, request: Request) -> bytes:
     limits, content = service.limits, io.BytesIO()
     too_large = Refusal("upload_size", 413, f"The upload limit is {limits.upload_bytes:,} bytes.")
     if int(request.headers.get("content-length", 0)) > limits.upload_bytes:
@@ -36,34 +40,39 @@ async def receive_clip(service: Service, request: Request) -> io.BytesIO:
         raise Refusal(
             "idle", 408, f"The upload must arrive within {limits.idle_seconds:g} seconds."
         ) from None
-    content.seek(0)
-    return content
+    return content.getvalue()
 
 
-def transcribe_clip(service: Service, content: io.BytesIO) -> Transcript:
-    """With the settings that `signrt transcribe` uses."""
-    settings, limits = Settings(), service.limits
+def read_upload(service: Service, content: bytes) -> Transcript | Prediction:
+    """With the settings that `signrt transcribe` and `signrt classify` use."""
+    model, limits = service.model.recognizer, service.limits
+    result: Transcript | Prediction
+    if isinstance(model, Recognizer):
+        result = model.transcribe(Source("upload", _frames(content, limits, DEFAULT_FPS)))
+    elif model.info.span == 1:
+        result = model.classify(decode_picture(content, "The upload", limits.picture_pixels))
+    else:
+        result = model.classify(lambda: Source("upload", _frames(content, limits, 0)))
+    service.frames.inc(result.frames)
+    return replace(result, source="upload")
+
+
+def _frames(content: bytes, limits: Limits, fps: float) -> Iterator[Frame]:
     options = {"format_whitelist": CONTAINERS, "protocol_whitelist": NO_PROTOCOL}
     options["max_pixels"] = str(limits.picture_pixels)
     try:
-        container = av.open(content, "r", options=options, **LENIENT)
+        container = av.open(io.BytesIO(content), "r", options=options, **LENIENT)
     except (av.FFmpegError, OSError, ValueError):
         raise InputError("The body must be an MP4, MOV, WebM, MKV, AVI, GIF or MPEG-TS video.") from None
-
-    def frames() -> Iterator[Frame]:
-        rate = RateLimit(settings.fps)
-        for count, frame in enumerate(read_container(container, "The upload", limits.picture_pixels), 1):
-            if count > limits.upload_frames:
-                raise too_long
-            if rate.admits(frame.time):
-                yield frame
-
     too_long = Refusal("upload_frames", 413, f"The limit for an upload is {limits.upload_frames:,} frames.")
     with container:
         if not container.streams.video or container.streams.video[0].codec_context is None:
             raise InputError("The upload has no video track that can be decoded.")
         if container.streams.video[0].frames > limits.upload_frames:
             raise too_long
-        transcript = service.model.recognizer.transcribe(Source("upload", frames()), settings)
-    service.frames.inc(transcript.frames)
-    return transcript
+        rate = RateLimit(fps)
+        for count, frame in enumerate(read_container(container, "The upload", limits.picture_pixels), 1):
+            if count > limits.upload_frames:
+                raise too_long
+            if rate.admits(frame.time):
+                yield frame

@@ -11,6 +11,8 @@ from signrt.runtime.backends.contract import Pixels
 from signrt.runtime.errors import InputError
 from signrt.runtime.settings import Box, Crop, Settings, check_picture_size
 
+CORNER_SIDE = 400
+
 
 class Frame(NamedTuple):
     """`load` gives the RGB picture. It runs on a worker thread, and not at all for a skipped frame."""
@@ -44,13 +46,19 @@ def checked_pixels(frame: object) -> Pixels:
 
 
 def crop_box(crop: Crop, width: int, height: int) -> Box:
-    if crop == "centre":
-        side = min(width, height)
-        return Box((width - side) // 2, (height - side) // 2, side, side)
-    return Box(0, 0, width, height) if crop == "none" else crop
+    if isinstance(crop, Box):
+        return crop
+    side = min(width, height)
+    if crop == "corner":
+        return Box(0, 0, min(side, CORNER_SIDE), min(side, CORNER_SIDE))
+    return (
+        Box(0, 0, width, height)
+        if crop == "none"
+        else Box((width - side) // 2, (height - side) // 2, side, side)
+    )
 
 
-def to_model_square(picture: Pixels, crop: Crop, size: int, mirror: bool = False) -> Pixels:
+def cropped(picture: Pixels, crop: Crop) -> Pixels:
     """May return a view of `picture`."""
     height, width = picture.shape[:2]
     box = crop_box(crop, width, height)
@@ -58,10 +66,16 @@ def to_model_square(picture: Pixels, crop: Crop, size: int, mirror: bool = False
     right, bottom = min(box.x + box.width, width), min(box.y + box.height, height)
     if left >= right or top >= bottom:
         raise InputError(f"The crop {','.join(map(str, box))} lies outside the {width}x{height} picture.")
-    square = picture[top:bottom, left:right]
-    if square.shape[:2] != (box.height, box.width):
-        borders = (top - box.y, box.y + box.height - bottom, left - box.x, box.x + box.width - right)
-        square = np.asarray(cv2.copyMakeBorder(square, *borders, cv2.BORDER_CONSTANT, value=(0, 0, 0)))
+    region = picture[top:bottom, left:right]
+    if region.shape[:2] == (box.height, box.width):
+        return region
+    borders = (top - box.y, box.y + box.height - bottom, left - box.x, box.x + box.width - right)
+    return np.asarray(cv2.copyMakeBorder(region, *borders, cv2.BORDER_CONSTANT, value=(0, 0, 0)))
+
+
+def to_model_square(picture: Pixels, crop: Crop, size: int, mirror: bool = False) -> Pixels:
+    """May return a view of `picture`."""
+    square = cropped(picture, crop)
     if square.shape[:2] != (size, size):
         square = np.asarray(cv2.resize(square, (size, size), interpolation=cv2.INTER_LINEAR))
     return np.asarray(cv2.flip(square, 1)) if mirror else square

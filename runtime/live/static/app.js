@@ -1,15 +1,17 @@
 // Joins the camera, the server and the page.
 
 import { Camera } from "./camera.js";
+import { Gloves } from "./gloves.js";
 import { Link } from "./link.js";
 import { Practice } from "./practice.js";
-import { Bars, Picture } from "./view.js";
+import { Bars, Picture, Ranking } from "./view.js";
 
 const EDIT_KEYS = { " ": "space", Enter: "enter", Backspace: "backspace", Delete: "delete" };
 const JITTER = 0.4; // Of a period; the server chooses frames by the same rule.
 const SLOW_DROPS = 5; // Within SLOW_MS.
 const SLOW_MS = 4000;
 const MAX_WINDOW = 41;
+const SPELLER = "mict-ranet";
 
 const byId = (id) => document.getElementById(id);
 const form = byId("settings");
@@ -17,6 +19,7 @@ const picture = new Picture(byId("picture"));
 const camera = new Camera({ onFrame, onProblem: showProblem });
 const link = new Link({ onMessage, onPicture, onClose });
 const practice = new Practice((then) => link.command({ type: "finish" }, then));
+const gloves = new Gloves(picture, { choose: (hues) => link.command({ type: "settings", hues }), notify });
 
 let state = null; // The server's latest "state" message.
 let bars = null;
@@ -43,7 +46,7 @@ function notify(message) {
 function showText(latest) {
   if (latest === text) return;
   text = latest;
-  byId("caption").textContent = text.toUpperCase();
+  byId("caption").textContent = state.family === SPELLER ? text.toUpperCase() : text;
   byId("caption").scrollTop = byId("caption").scrollHeight;
   practice.follow(text);
 }
@@ -63,7 +66,7 @@ function onFrame(video, time) {
     due = Math.max(due, time) + period;
     if (link.hasRoom) {
       sentAt.set(time, performance.now());
-      link.sendFrame(time, camera.jpeg(sendsWholePicture ? undefined : state.input_size));
+      link.sendFrame(time, camera.jpeg(sendsWholePicture || state.family !== SPELLER ? undefined : state.input_size));
     } else countDrops(1);
   }
   picture.draw(video, video.videoWidth, video.videoHeight);
@@ -78,10 +81,9 @@ async function onPicture(jpeg) {
 function onReading(reading) {
   showText(reading.text);
   countDrops(Math.max((reading.dropped ?? 0) - dropped, 0));
-  if (reading.probabilities) {
-    bars.show(reading.probabilities);
-    picture.setAttention(reading.attention, state.settings.mirror);
-  }
+  if (reading.probabilities) bars.show(reading.probabilities);
+  if (reading.attention) picture.setAttention(reading.attention, state.settings.mirror);
+  byId("sign").textContent = reading.sign ?? "Watching…";
   const left = Math.ceil(reading.calibration_left);
   if (left >= 0) notify(left > 1 ? `Keep fingerspelling: ${left} s to go.` : "Calibrating; this takes a moment…");
   const total = sentAt.has(reading.time) ? performance.now() - sentAt.get(reading.time) : reading.runtime_ms;
@@ -104,7 +106,7 @@ function onState(message, isFirst) {
 function onConnected(earlier) {
   sentAt.clear();
   sendsWholePicture = false;
-  bars = new Bars(byId("bars"), state.classes);
+  showFamily();
   practice.offer(state.words, state.classes);
   if (text) link.command({ type: "restore", text });
   if (earlier) link.command({ type: "settings", ...earlier.settings, ...(state.owner ? {} : { window: state.settings.window }) });
@@ -113,6 +115,19 @@ function onConnected(earlier) {
   showState();
   if (state.server_source) dropped = 0;
   else if (!camera.isOn) startCamera();
+}
+
+/** An element's `data-family` lists the models that it is for. */
+function showFamily() {
+  const isSpeller = state.family === SPELLER;
+  const names = [state.family, ...(isSpeller ? [] : ["classifier"])];
+  for (const part of document.querySelectorAll("[data-family]")) {
+    part.hidden = !part.dataset.family.split(" ").some((name) => names.includes(name));
+  }
+  bars = isSpeller ? new Bars(byId("bars"), state.classes) : new Ranking(byId("ranking"), state.classes);
+  picture.crop = state.crop;
+  picture.canvas.ariaLabel = `The camera's picture.${state.crop === "none" ? "" : " Sign inside the bright square."}`;
+  byId("caption").dataset.hint = state.crop === "none" ? "Sign to the camera" : "Fingerspell inside the square";
 }
 
 function showState() {
@@ -126,7 +141,9 @@ function showState() {
 }
 
 function showSettings() {
-  for (const [name, value] of Object.entries(state.settings)) {
+  const { hues, ...others } = state.settings;
+  gloves.show(hues);
+  for (const [name, value] of Object.entries(others)) {
     const field = form.elements[name];
     field[field.type === "checkbox" ? "checked" : "value"] = value ?? 0;
   }

@@ -1,9 +1,19 @@
 // The picture with the model's square and attention, and the probability bars.
 
+const CORNER_SIDE = 400;
+const RANKED = 5;
+
+/** The square that the model sees, as left, top and side. */
+function region(crop, width, height) {
+  const side = Math.min(width, height, crop === "corner" ? CORNER_SIDE : Infinity);
+  return crop === "corner" ? [0, 0, side] : [(width - side) >> 1, (height - side) >> 1, side];
+}
+
 export class Picture {
   #glow = document.createElement("canvas");
   #isFlipped = false;
   showsAttention = true;
+  crop = "auto";
 
   constructor(canvas) {
     this.canvas = canvas;
@@ -22,9 +32,9 @@ export class Picture {
     const { canvas } = this;
     if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
     const context = canvas.getContext("2d");
-    const side = Math.min(width, height);
-    const [left, top] = [(width - side) >> 1, (height - side) >> 1];
+    const [left, top, side] = region(this.crop, width, height);
     context.drawImage(source, 0, 0);
+    if (this.crop === "none") return;
     context.fillStyle = "rgb(0 0 0 / 55%)";
     context.beginPath();
     context.rect(0, 0, width, height);
@@ -35,8 +45,16 @@ export class Picture {
       context.drawImage(this.#glow, left, top, side, side);
       context.resetTransform();
     }
-    Object.assign(context, { strokeStyle: "#7db1ff", lineWidth: 3 });
+    Object.assign(context, { strokeStyle: this.crop === "corner" ? "#2fd35c" : "#7db1ff", lineWidth: 3 });
     context.strokeRect(left + 1.5, top + 1.5, side - 3, side - 3);
+  }
+
+  /** The canvas is scaled to fit its box. Offsets already allow for the mirrored preview. */
+  colourAt({ offsetX, offsetY }) {
+    const { width, height, clientWidth, clientHeight } = this.canvas;
+    const scale = Math.max(width / clientWidth, height / clientHeight);
+    const [x, y] = [width / 2 + (offsetX - clientWidth / 2) * scale, height / 2 + (offsetY - clientHeight / 2) * scale];
+    return this.canvas.getContext("2d").getImageData(x, y, 1, 1).data;
   }
 }
 
@@ -62,5 +80,22 @@ export class Bars {
 
   show(probabilities) {
     for (const [index, fill] of this.#fills) fill.style.transform = `scaleY(${probabilities[index]})`;
+  }
+}
+
+/** The likeliest classes, for models whose classes have long names. */
+export class Ranking {
+  constructor(container, classes) {
+    Object.assign(this, { container, classes });
+    container.replaceChildren();
+  }
+
+  show(probabilities) {
+    const ranked = this.classes.map((name, index) => [name, probabilities[index]]).sort((a, b) => b[1] - a[1]);
+    const rows = ranked.slice(0, RANKED).map(([name, value]) => {
+      const meter = Object.assign(element("progress", ""), { value });
+      return element("li", "", element("span", "", name), meter, `${Math.round(100 * value)}%`);
+    });
+    this.container.replaceChildren(...rows);
   }
 }

@@ -1,0 +1,27 @@
+"""The file that `--probs` writes."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from signrt.runtime.storage import check_output, write_atomically
+
+
+def check_probabilities_path(path: Path) -> None:
+    check_output(path, _holds_probabilities)
+
+
+def save_probabilities(path: Path, probabilities: NDArray[np.float32]) -> None:
+    content = io.BytesIO()
+    np.save(content, probabilities)
+    write_atomically(path, content.getbuffer())
+
+
+def _holds_probabilities(path: Path) -> bool:
+    try:
+        array = np.lib.format.open_memmap(path, "r")
+    except ValueError:
+        return False
+    return bool(array.dtype == np.float32 and array.ndim == 2 and np.allclose(array.sum(1), 1, atol=1e-3))

@@ -1,0 +1,96 @@
+"""What every family's checkpoint does: it is exported on first use, and can run under PyTorch."""
+
+import hashlib
+import importlib.util
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from signrt.export.writer import GraphFile, update_bundle
+from signrt.runtime.backends.contract import Backend, Request
+from signrt.runtime.bundle import Bundle
+from signrt.runtime.classify.families import gpu_precision
+from signrt.runtime.errors import BackendError, InputError
+from signrt.runtime.signature import ModelInfo
+from signrt.runtime.storage import cache_folder, file_sha256
+
+if TYPE_CHECKING:
+    from signrt.export.graphs import Graph
+
+PathLike = str | os.PathLike[str]
+
+
+def require_packages(*names: str, extra: str = "export") -> None:
+    if missing := [name for name in names if importlib.util.find_spec(name) is None]:
+        raise BackendError(
+            f"This needs {', '.join(missing)}, from signrt's `{extra}` extra. A bundle runs without it."
+        )
+
+
+class Exportable(ABC):
+    """`choices` is all that the graphs depend on besides the file, and `SOURCES` the code that makes them."""
+
+    SOURCES: ClassVar[tuple[str, ...]]
+    untrained = False
+
+    def __init__(self, path: Path, family: str, choices: Mapping[str, object], sha256: str = "") -> None:
+        self.path, self.family, self.sha256 = path, family, sha256 or file_sha256(path)
+        self._choices = {f"the {name}": str(value) for name, value in choices.items()}
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.bundle())
+
+    def __getstate__(self) -> dict[str, object]:
+        """Another process reads the file for itself."""
+        return {name: value for name, value in vars(self).items() if name not in ("model", "info")}
+
+    @cached_property
+    @abstractmethod
+    def info(self) -> ModelInfo: ...
+
+    @abstractmethod
+    def graphs(self, precision: str) -> "dict[str, Graph]":
+        """The backbone and the step, by role."""
+
+    def bundle(self, *precisions: str) -> Bundle:
+        """The cached bundle, with graphs in at least these precisions; by default, those that `auto` uses."""
+        choices = hashlib.sha256(repr((self._choices, self.untrained)).encode()).hexdigest()
+        try:
+            return self.export(cache_folder() / "bundles" / f"{self.sha256[:16]}-{choices[:8]}", *precisions)
+        except OSError as error:
+            raise InputError(
+                f"The cache, {cache_folder()}, cannot be written: {error.strerror}. "
+                "Set SIGNRT_CACHE to another folder, or use a bundle from `signrt export`."
+            ) from error
+
+    def export(self, folder: PathLike, *precisions: str) -> Bundle:
+        # INT8 is derived from the FP32 graphs, by calibration.
+        needed = ["fp32" if p == "int8" else p for p in precisions or ("fp32", gpu_precision(self.family))]
+        return update_bundle(Path(folder), self._dependencies(), needed, self._graph_files)
+
+    def open_torch(self, request: Request) -> Backend:
+        require_packages("torch")
+        from signrt.export.torch_backend import open_torch
+
+        return open_torch(self, request)
+
+    def _dependencies(self) -> dict[str, str]:
+        require_packages("torch", "onnx", "onnxscript")
+        code = b"".join((Path(__file__).parent / name).read_bytes() for name in self.SOURCES)
+        return {
+            "the checkpoint": self.sha256,
+            **self._choices,
+            "signrt's exporter": hashlib.sha256(code).hexdigest(),
+            **{package: metadata.version(package) for package in ("torch", "onnx", "onnxscript")},
+        }
+
+    def _graph_files(self, precision: str) -> tuple[ModelInfo, list[GraphFile]]:
+        info = self.info
+        from signrt.export.graphs import to_onnx
+
+        graphs = self.graphs(precision).items()
+        return info, [GraphFile(role, precision, graph.signature, to_onnx(graph)) for role, graph in graphs]

@@ -39,7 +39,7 @@ class LoadedModel(ABC):
         self._is_open = True
         if self.info.untrained and not allow_untrained:
             self._backend.close()
-            raise InputError("This model's weights are untrained, so its letters would mean nothing.")
+            raise InputError("This model's weights are untrained, so its answers would mean nothing.")
 
     @abstractmethod
     def _accept(self, family: str) -> None:

@@ -50,7 +50,7 @@ def main(folder, *names):
         inputs = random.random(shape, np.float32)
         if "gloves" in name:  # Patches of unscaled brightness.
             inputs *= 255 * (random.random(shape) < 0.02) / (20 if "small" in name else 1)
-        inputs[1] *= 2
+        inputs[1] *= 10 if name == "small-alphabet" else 2
         model.compile("adam", "categorical_crossentropy")
         for suffix in ("h5", "keras"):
             model.save(f"{folder}/{name}.{suffix}")

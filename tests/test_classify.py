@@ -1,6 +1,7 @@
 """The classifiers at run time: inputs, preparation, sliding windows, captions and the page."""
 
 import json
+import re
 import sys
 import urllib.request
 from dataclasses import replace
@@ -15,6 +16,10 @@ from playwright.sync_api import expect
 
 from signrt.bench import arena, frameworks
 from signrt.bench.serving import serving
+from signrt.export import prepare
+from signrt.export.classifiers.keras_model import import_keras
+from signrt.export.classifiers.seeded import keypoint_lstm, seeded
+from signrt.export.classifiers.stand_ins import seeded_classifiers
 from signrt.export.synthetic import synthetic_frames, synthetic_signing
 from signrt.runtime import Classifier, Prediction, Settings, SignrtError
 from signrt.runtime.classify import families
@@ -22,7 +27,7 @@ from signrt.runtime.classify.classifier import SignStream
 from signrt.runtime.live.config import ServerConfig
 from signrt.runtime.live.interpreter import Interpreter
 from signrt.runtime.live.models import LiveModel
-from tests.support import assert_close, write_video
+from tests.support import assert_close, run_process, write_video
 from tests.test_page import opened
 from tests.test_server import command
 
@@ -63,8 +68,13 @@ def test_glove_frames_are_masked_brightness(small, pictures, tmp_path):
         mask = cv2.dilate(cv2.dilate(cv2.erode(mask, None), None), None)
         return np.where(mask, hsv[..., 2], 0)[..., None]
 
+    hsv = np.stack([cv2.cvtColor(picture, cv2.COLOR_RGB2HSV) for picture in pictures])
+    hsv[..., 0] = np.linspace(
+        0, 179, hsv.shape[2]
+    )  # Every hue, in stripes wide enough to outlast the opening.
+    pictures = np.stack([cv2.cvtColor(picture, cv2.COLOR_HSV2RGB) for picture in hsv])
     video = write_video(tmp_path / "fast.mkv", pictures, rate=60)
-    for settings, ranges in [({}, [(50, 70), (150, 170)]), ({"hues": (3,)}, [(0, 13), (173, 179)])]:
+    for settings, ranges in [({}, [(50, 70), (150, 170)]), ({"hues": (9,)}, [(0, 19), (179, 179)])]:
         expected = np.stack([masked(picture, *ranges) for picture in pictures[3:40:4]])
         assert expected.any()
         assert_close(sampled(small["gloves"], video, **settings), expected, 0)
@@ -169,8 +179,13 @@ def test_without_mediapipe_the_set_up_is_given(python, cause, small, signrt, vid
 
 @pytest.mark.parametrize(
     ("family", "chance", "text"),
-    [("alphabet", 0.51, "A"), ("alphabet", 0.5, "maybe A"), ("alphabet", 0.19, "")]
-    + [("keypoints", 0.41, "A"), ("keypoints", 0.39, "")],
+    [
+        ("alphabet", 0.51, "A"),
+        ("alphabet", 0.5, "maybe A"),
+        ("alphabet", 0.19, ""),
+        ("keypoints", 0.41, "A"),
+        ("keypoints", 0.39, ""),
+    ],
 )
 def test_thresholds(family, chance, text):
     scores, info = np.array([chance, 0], np.float32), SimpleNamespace(classes=("A", "B"))
@@ -251,8 +266,8 @@ def test_gloves_are_picked_by_clicking_and_the_caption_is_saved(chromium, small,
             ]:  # The preview is mirrored.
                 box = page.locator("#picture").bounding_box()
                 page.mouse.click(box["x"] + x, box["y"] + 100)
-                page.wait_for_timeout(1000)
-                assert int(page.get_by_label(field).input_value()) == pytest.approx(hue, abs=3)
+                near = re.compile(f"^({'|'.join(str(hue + error) for error in range(-3, 4))})$")
+                expect(page.get_by_label(field)).to_have_value(near)
             with page.expect_download() as download:
                 page.get_by_role("button", name="Save").click()
             assert download.value.path().read_text().startswith("class ")
@@ -271,3 +286,46 @@ def test_bench_sets_a_classifier_beside_its_framework(family, small, signrt, mon
     assert baseline["note"].startswith("Keras" if family == "keypoints" else "eager PyTorch")
     assert ours["ratio"] == pytest.approx(baseline["value"] / ours["value"])
     signrt("bench", "windows", *model).refused("`models` suite")
+
+
+def test_bench_has_an_untrained_stand_in_for_each_family(tmp_path):
+    checkpoints = list(seeded_classifiers(tmp_path))
+    assert [checkpoint.family for checkpoint in checkpoints] == list(families.FAMILIES)
+    with pytest.raises(SignrtError, match="untrained"):
+        Classifier(checkpoints[0], backend="torch", device="cpu")
+
+
+HOLISTIC = """
+import sys, mediapipe, numpy
+with mediapipe.solutions.holistic.Holistic() as holistic:
+    rows = []
+    for frame in numpy.load(sys.argv[1]):
+        found = holistic.process(frame)
+        pose = found.pose_landmarks
+        row = [v for p in pose.landmark for v in (p.x, p.y, p.z, p.visibility)] if pose else [0] * 132
+        for hand in (found.left_hand_landmarks, found.right_hand_landmarks):
+            row += [v for p in hand.landmark for v in (p.x, p.y, p.z)] if hand else [0] * 63
+        rows.append(row)
+numpy.save(sys.argv[2], rows)
+"""
+
+
+def test_keypoints_come_from_the_real_mediapipe(mediapipe, reference, hand, signrt, tmp_path):
+    seeded(keypoint_lstm(import_keras(), width=258)).save(tmp_path / "model.keras")
+    np.save(tmp_path / "frames.npy", hand[np.linspace(0, len(hand) - 1, 30, dtype=int)])
+    run_process(
+        mediapipe, "-I", "-c", HOLISTIC, tmp_path / "frames.npy", tmp_path / "keypoints.npy"
+    ).succeeded()
+    expected = np.load(tmp_path / "keypoints.npy")
+    assert (expected[:, :132].any(), expected[:, 132:].any()) == (True, True)  # It found a pose and a hand.
+    with Classifier(prepare(tmp_path / "model.keras"), backend="torch", device="cpu") as classifier:
+        for _ in range(2):  # One process serves both, and forgets the first clip.
+            assert_close(np.stack(classifier.sample(reference / "hand.mkv").frames), expected, 1e-6)
+        assert len(classifier._trackers) == 1
+
+
+def test_keypoints_live_from_a_file(mediapipe, small, signrt, clip, tmp_path):
+    source = write_video(tmp_path / "a.mkv", clip[:8], rate=4)
+    out = signrt("webcam", "-m", small["keypoints"].path, "--source", source, "--headless").succeeded().out
+    *_, last, final = map(json.loads, out.splitlines())
+    assert ("sign" in last, final["final"]) == (True, True)

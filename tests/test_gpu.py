@@ -9,10 +9,13 @@ import torch
 
 from signrt.export import prepare
 from signrt.export.checkpoint import SeededCheckpoint
+from signrt.export.classifiers.stand_ins import seeded_classifiers
+from signrt.export.classifiers.verify import verify
 from signrt.export.reference import Reference
 from signrt.export.synthetic import synthetic_clip
 from signrt.export.verify import TOLERANCES
-from signrt.runtime import Recognizer
+from signrt.runtime import Classifier, Recognizer
+from signrt.runtime.classify.families import gpu_precision
 from signrt.runtime.diagnosis import installed_versions
 from signrt.runtime.gpu.driver import find_gpu
 from tests.support import KEEP, assert_close
@@ -79,3 +82,12 @@ def test_a_host_program_s_cuda_survives(backend):
         with on_gpu(SeededCheckpoint(), backend) as recognizer:
             assert recognizer.transcribe(synthetic_clip(3, 224)).frames == 3
     assert (before * 2).tolist() == [0, 2, 4, 6]
+
+
+def test_the_classifiers(backend, tmp_path):
+    pytest.importorskip("keras")
+    for checkpoint in seeded_classifiers(tmp_path):
+        if (backend, gpu_precision(checkpoint.family), find_gpu(0).capability) != ("tensorrt", "fp32", 75):
+            with Classifier(checkpoint, backend=backend, device="cuda", allow_untrained=True) as classifier:
+                (comparison,) = verify(classifier, checkpoint, [], KEEP)
+            assert comparison.agrees, checkpoint.family

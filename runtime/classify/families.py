@@ -29,7 +29,7 @@ class Family:
     captions: Mapping[str, str] = field(default_factory=dict)  # For classes that do not stand for their name.
 
 
-# A ReLU LSTM's state has no bound, and unscaled pixels are summed over 150,000 inputs: both can pass 65,504.
+# A ReLU LSTM's state has no bound, and unscaled pixels are summed over 150,000 inputs: both can overflow FP16.
 KEYPOINTS = Family("keypoints", None, gpu_precision="fp32", sure=0.4, maybe=0.4)
 GLOVES = Family(
     "gloves", preparation.glove_brightness, preparation.whole_steps, live_fps=3, gpu_precision="fp32"

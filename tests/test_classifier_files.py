@@ -172,6 +172,13 @@ def test_architectures_that_are_refused(old, new, cause, small, signrt, tmp_path
     signrt("export", "-m", path, "-o", tmp_path / "bundle").refused(path, cause)
 
 
+def test_known_layers_in_an_unknown_arrangement_are_refused(signrt, tmp_path):
+    keras = import_keras()
+    lstm, dense = keras.layers.LSTM(4, return_sequences=True), keras.layers.Dense(3, activation="softmax")
+    keras.Sequential([keras.Input((5, 126)), lstm, keras.layers.Flatten(), dense]).save(tmp_path / "a.keras")
+    signrt("export", "-m", tmp_path / "a.keras", "-o", tmp_path / "bundle").refused("cannot reproduce")
+
+
 @pytest.mark.parametrize("suffix", [".h5", ".keras"])
 def test_a_download_that_was_cut_short(suffix, small, signrt, tmp_path):
     content = small["keypoints"].path.with_suffix(suffix).read_bytes()

@@ -76,9 +76,14 @@ class KerasCheckpoint(ClassifierCheckpoint):
         return np.asarray(self.model.model.predict_on_batch(frames.reshape(1, *self.network.input_shape))[0])
 
     def _split(self) -> "tuple[nn.Module, nn.Module]":
-        from signrt.export.classifiers.keras_layers import split_keras
+        from signrt.export.classifiers.keras_layers import agrees, split_keras
 
-        return split_keras(self.model.operations)
+        # Known layers can still be arranged in a way that has no per-frame encoder.
+        window = np.random.default_rng(0).random((self.info.span, *self.info.frame_shape), np.float32)
+        parts = split_keras(self.model.operations)
+        if not agrees(*parts, window, self.plain_probabilities(window)):
+            raise InputError(f"{self.path} arranges its layers in a way that signrt cannot reproduce.")
+        return parts
 
 
 class GestureCheckpoint(ClassifierCheckpoint):

@@ -161,7 +161,7 @@ def _family(root: Layer, shape: tuple[int, ...]) -> Family:
         return KEYPOINTS
     if shape[3:] == (1,) and kinds >= {"Conv2D", "LSTM"}:
         return GLOVES
-    if shape[2:] == (3,) and kinds >= {"Concatenate", "GlobalAveragePooling2D"}:
+    if shape[2:] == (3,) and kinds >= {"Concatenate", "Dense", "GlobalAveragePooling2D"}:
         return ALPHABET
     raise InputError(
         f"with an input of {shape}, it is not the keypoint LSTM, the Inception alphabet or the LSA64 CNN + LSTM."

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from signrt.export.classifiers.keras_config import OLD_HARD_SIGMOID
 from signrt.export.classifiers.keras_model import Operation
 from signrt.export.classifiers.sliding import Activation, Recurrence
+from signrt.runtime.classify.preparation import Values
 from signrt.runtime.errors import InputError
 
 ACTIVATIONS: dict[str, Activation] = {
@@ -26,6 +27,7 @@ ACTIVATIONS: dict[str, Activation] = {
     OLD_HARD_SIGMOID: lambda x: (0.2 * x + 0.5).clamp(0, 1),
     "softmax": partial(torch.softmax, dim=1),
 }
+AGREEMENT = 1e-2  # Wide, because a large ReLU state amplifies rounding.
 Step = tuple[nn.Module, tuple[int, ...]]
 
 
@@ -88,6 +90,15 @@ def split_keras(operations: Sequence[Operation]) -> tuple[nn.Module, nn.Module]:
     assert isinstance(module, nn.Sequential)
     before, after = (module[0], module[1]) if "LSTM" in kinds else (nn.Identity(), module)
     return Wired([*steps[:cut], (before, sources)], 0), Wired([(after, (cut,)), *steps[cut + 1 :]], cut)
+
+
+@torch.inference_mode()
+def agrees(encoder: nn.Module, head: nn.Module, window: Values, expected: Values) -> bool:
+    try:
+        found = head(encoder(torch.from_numpy(window).movedim(-1, 1))).softmax(-1)
+    except RuntimeError:
+        return False
+    return found.shape == (1, len(expected)) and bool(abs(found.numpy() - expected).max() <= AGREEMENT)
 
 
 def _module(operation: Operation) -> nn.Module:

@@ -43,7 +43,7 @@ class WindowStep(nn.Module):
 class Recurrence(nn.Module):
     """An LSTM from a zero state, on inputs that are already projected. Its gates and cell state are FP32.
 
-    It is unrolled because ONNX's LSTM has no ReLU on a GPU, and a loop cannot be captured as a CUDA graph.
+    Unrolled, it is the same plain operators on every back end, whatever its activations.
     """
 
     def __init__(self, weights: Tensor, gate: Activation = torch.sigmoid, squash: Activation = torch.tanh):

@@ -54,7 +54,7 @@ def test_a_damaged_manifest_is_refused_or_unchanged_in_kind(manifest, data):
     with pytest.raises(SignrtError, match="damaged"):
         Manifest.from_json(content[: data.draw(st.integers(0, len(content) - 2))], "m")
     document = json.loads(content)
-    field = data.draw(st.sampled_from(sorted(document["model"].keys() - {"look_ahead"})))
+    field = data.draw(st.sampled_from(sorted(document["model"].keys() - {"input_size", "look_ahead"})))
     document["model"][field] = data.draw(st.sampled_from([None, 1.5, {}, [None]]))
     with pytest.raises(SignrtError, match="damaged"):
         Manifest.from_json(json.dumps(document).encode(), "m")

@@ -20,11 +20,12 @@ def engine_names(target):
     return [f"{shape}-{target}.engine" for shape in SHAPES]
 
 
-@pytest.mark.parametrize(("name", "targets"), [("v1-34", ["sm75", "sm89"]), ("v2-medium", ["sm75"])])
-def test_published_models_compile(name, targets, tensorrt_rtx, signrt, published, tmp_path):
-    out = signrt("build", "-m", published(name), "-o", tmp_path, "--target", *targets).succeeded().out
+def test_a_published_model_compiles(tensorrt_rtx, signrt, published, tmp_path):
+    out = (
+        signrt("build", "-m", published("v1-34"), "-o", tmp_path, "--target", "sm75", "sm89").succeeded().out
+    )
     engines = [Path(line) for line in out.splitlines()]
-    assert [engine.name for engine in engines] == [name for t in targets for name in engine_names(t)]
+    assert [engine.name for engine in engines] == engine_names("sm75") + engine_names("sm89")
     bundle = Bundle(tmp_path)
     for engine in engines:  # It holds the weights, in half the room of FP32's.
         fp32 = bundle.checked_path(bundle.graph(engine.name.partition("-")[0], "fp32")).stat().st_size

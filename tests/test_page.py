@@ -125,7 +125,8 @@ def test_stopping_settings_and_the_keyboard_on_a_phone(live):
         page.get_by_text("Settings", exact=True).press("Enter")
         page.get_by_label("Target FPS").fill("5")
         page.keyboard.press("Backspace")  # In a field, it edits the field.
-        page.keyboard.type("4\t")
+        page.keyboard.type("4")
+        page.keyboard.press("Tab")
         expect(page.locator("#fps")).to_have_text("4")
         expect(page.get_by_role("combobox", name="Camera")).to_contain_text("fake")
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

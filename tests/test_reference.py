@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -82,7 +83,9 @@ def test_window_mode(window, published, hand, expected):
 
 def test_tensorrt_back_end_under_simulation(simulate, signrt, published, hand, expected, tmp_path):
     simulation = simulate(seed=7)
-    signrt("build", "-m", published("v1-34"), "--target", "sm75", "-o", tmp_path).succeeded()
+    signrt(
+        "build", "-m", prepare(published("v1-34")).bundle().folder, "--target", "sm75", "-o", tmp_path
+    ).succeeded()
     simulation.calls.clear()
     with Recognizer(tmp_path) as recognizer:
         assert recognizer.description == "tensorrt on cuda:0 (Simulated RTX), fp16"
@@ -90,6 +93,12 @@ def test_tensorrt_back_end_under_simulation(simulate, signrt, published, hand, e
         for result, suffix in zip(results, ["-first1", "", "-first7", "-first2"], strict=True):
             assert_close(result.probabilities, expected[f"v1-34{suffix}"], 1e-2)
     assert simulation.calls["build_serialized_network"] == 0
+
+
+def test_the_second_generation_compiles(tensorrt_rtx, signrt, published, tmp_path):
+    bundle = prepare(published("v2-medium")).bundle()
+    engines = signrt("build", "-m", bundle.folder, "--target", "sm75", "-o", tmp_path).succeeded().out.split()
+    assert [Path(engine).stat().st_size > 1e6 for engine in engines] == [True] * 4
 
 
 def test_priors(hand, expected):

@@ -29,9 +29,9 @@ from signrt.runtime.sources.opening import load_squares
 
 log = logging.getLogger(__name__)
 Key = TypeVar("Key", bound=Hashable)
-# Evenly spaced quantiles of the lengths of the author's 2,583 test clips, and two with nearly their mean.
+# Evenly spaced quantiles of the lengths of the author's 2,583 test clips. A sample takes the shortest and the median.
 CLIP_LENGTHS = (5, 8, 10, 11, 13, 15, 16, 18, 20, 22, 23, 26, 28, 30, 34, 38, 42, 49, 60, 84)
-SAMPLED = (4, 16)
+SAMPLED = (0, 9)
 MAX_ROUNDS = 5
 FULL_ROUNDS = 3
 KEEP = Settings(keep_probabilities=True)

@@ -1,13 +1,11 @@
 """Data set lists, as their authors wrote them or as a spreadsheet saved them again."""
 
-import csv
-import io
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 from signrt.runtime.errors import InputError
-from signrt.runtime.text_files import read_json_object, read_text
+from signrt.runtime.text_files import read_json_object, read_rows
 
 PUBLISHER_COLUMNS = ("filename", "label_proc", "number_of_frames", "partition")
 
@@ -25,20 +23,17 @@ def _frame_count(value: object, where: str) -> int:
     return int(match[1])
 
 
-def _rows(path: Path) -> list[tuple[int, list[str]]]:
-    """Rows that are not blank, with their line numbers."""
-    text = read_text(path)
-    delimiter = max(",;\t", key=text.count)  # Spreadsheets use the locale's.
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True)
-    try:
-        return [(reader.line_num, row) for row in reader if any(cell.strip() for cell in row)]
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}.") from error
+def _entry(name: str, label: str, frames: str, where: str) -> Entry:
+    if label != label.strip() and frames != frames.strip():
+        raise InputError(
+            f"{where}: the cells are padded with spaces, and a label's own spaces count. Remove the padding."
+        )
+    return Entry(name.strip(), label, _frame_count(frames, where))
 
 
 def read_chicago_list(path: Path, partition: str) -> tuple[list[Entry], bool]:
     """The clips, and whether the list is the publisher's, which has a header and partitions."""
-    rows = _rows(path)
+    rows = read_rows(path)
     for position, (_, row) in enumerate(rows):
         header = [cell.strip().lower() for cell in row]
         if "label_proc" in header:
@@ -47,7 +42,7 @@ def read_chicago_list(path: Path, partition: str) -> tuple[list[Entry], bool]:
     for line, row in rows:
         if len(row) < 3 or any(cell.strip() for cell in row[3:]):
             raise InputError(f"{path}, line {line}: expected clip, label and frame count, found {row}.")
-        entries.append(Entry(row[0].strip(), row[1], _frame_count(row[2], f"{path}, line {line}")))
+        entries.append(_entry(row[0], row[1], row[2], f"{path}, line {line}"))
     return entries, False
 
 
@@ -66,7 +61,7 @@ def _publisher_entries(
                 f"{path}, line {line}: the partition must be train, dev or test, not {its_partition!r}."
             )
         if its_partition == partition:
-            entries.append(Entry(name.strip(), label, _frame_count(frames, f"{path}, line {line}")))
+            entries.append(_entry(name, label, frames, f"{path}, line {line}"))
     return entries
 
 

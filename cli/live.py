@@ -27,7 +27,7 @@ from signrt.runtime.classify.families import FAMILIES
 from signrt.runtime.errors import InputError
 from signrt.runtime.live.config import DEFAULT_PORT, LIVE_SETTINGS, Desk, Limits, ServerConfig, check_fps
 from signrt.runtime.live.models import LiveModel
-from signrt.runtime.text_files import read_lines
+from signrt.runtime.text_files import read_column
 
 if TYPE_CHECKING:
     from signrt.runtime.live.server import Server
@@ -145,7 +145,7 @@ def webcam(
             for reading in readings(interpreter, Capture(source or "0", settings.fps, skip_frames)):
                 print(json.dumps(reading))
         return
-    desk = Desk(recordings, source, tuple(read_lines(words)) if words else (), skip_frames)
+    desk = Desk(recordings, source, tuple(read_column(words)) if words else (), skip_frames)
     with (
         closing(network.listen(settings, Limits(streams=1), desk)) as server,
         closing(live.open(model, labels)) as opened,

@@ -21,7 +21,7 @@ from signrt.runtime.classify.prediction import numbered_classes
 from signrt.runtime.errors import InputError
 from signrt.runtime.settings import DEFAULT_FPS, DEFAULTS, parse_crop
 from signrt.runtime.signature import SPELLER
-from signrt.runtime.text_files import read_lines
+from signrt.runtime.text_files import read_column
 
 NO_MODEL = """A model is needed: give a checkpoint or a bundle with -m.
 signrt has no trained weights. Florent Mahoudeau links his from the README of
@@ -89,7 +89,7 @@ class AnyModelOptions(ModelOptions):
         return model
 
     def read_labels(self) -> list[str] | None:
-        return read_lines(self.labels) if self.labels else None
+        return read_column(self.labels) if self.labels else None
 
 
 @dataclass(frozen=True)

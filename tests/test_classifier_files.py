@@ -212,7 +212,7 @@ def test_what_a_file_cannot_tell_is_asked_for(small, tiny, signrt, video):
 
 def test_a_bundle_keeps_its_labels_and_needs_neither_keras_nor_torch(small, signrt, tmp_path):
     labels, folder = tmp_path / "labels.csv", tmp_path / "bundle"
-    labels.write_bytes('\ufeffhello\r\n"thank you"\r\n\r\nadiós \r\n'.encode())
+    labels.write_bytes('\ufeffhello;\r\n"thank you";\r\n;\r\nadiós ;\r\n'.encode())
     assert "--labels" in signrt("export", "-m", small["keypoints"].path, "-o", folder).succeeded().err
     assert "Exporting" not in signrt("export", "-m", folder, "--labels", labels).succeeded().err
     signrt("export", "-m", small["keypoints"].path, "-o", folder, "--precision", "fp16").succeeded()
@@ -231,3 +231,5 @@ def test_a_bundle_keeps_its_labels_and_needs_neither_keras_nor_torch(small, sign
     )
     labels.write_text("label\na\nb\nc\n")
     signrt("export", "-m", folder, "--labels", labels).refused("3 classes", "4 labels")
+    labels.write_text("0,a\n1,b\n2,c\n")
+    signrt("export", "-m", folder, "--labels", labels).refused("line 1", "2 columns")

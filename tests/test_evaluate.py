@@ -170,3 +170,9 @@ def test_any_bytes_give_entries_or_a_message(scratch, content):
             assert all(entry.frames > 0 for entry in read(scratch / "list"))
         except SignrtError as error:
             assert "list" in str(error)  # noqa: PT017
+
+
+def test_padded_cells_are_not_taken_for_a_label_s_spaces(tmp_path):
+    (path := tmp_path / "test.csv").write_text("a, hello,12\nb, ok, 9\n")
+    with pytest.raises(SignrtError, match="line 2: the cells are padded"):
+        read_chicago_list(path, "test")

@@ -264,3 +264,10 @@ def test_tags_that_are_not_utf8_do_no_harm(tmp_path, clip):
     assert b"cafX" in path.read_bytes()
     path.write_bytes(path.read_bytes().replace(b"cafX", "café".encode("latin-1")))
     assert np.array_equal(read_frames(path), clip[:3])
+
+
+@pytest.mark.parametrize("rate", [10, 15, 16, 20, 24, 25, 29.97, 30, 50, 120])
+def test_the_rate_limit_reaches_its_target_from_any_rate(rate):
+    limit = RateLimit(15)
+    admitted = sum(limit.admits(100 + index / rate) for index in range(round(20 * rate)))
+    assert admitted == pytest.approx(20 * min(rate, 15), abs=1)

@@ -85,6 +85,7 @@ class RateLimit:
     """Chooses, by timestamp, at most `fps` evenly spaced frames a second."""
 
     JITTER = 0.4  # Of a period. Under a half, so that twice the rate keeps exactly every other frame.
+    DRIFT = 0.05  # Less lateness is not made up for, so that 59.94 counts as twice 30. Nor is a gap.
 
     def __init__(self, fps: float) -> None:
         self._period = 1 / fps if fps else 0.0
@@ -93,5 +94,7 @@ class RateLimit:
     def admits(self, time: float) -> bool:
         if self._period and time < self._due - self.JITTER * self._period:
             return False
-        self._due = max(self._due, time) + self._period
+        late = time - self._due
+        catches_up = self.DRIFT * self._period < late < (1 - self.JITTER) * self._period
+        self._due = (self._due if catches_up or late < 0 else time) + self._period
         return True

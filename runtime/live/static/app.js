@@ -8,6 +8,7 @@ import { Bars, Picture, Ranking } from "./view.js";
 
 const EDIT_KEYS = { " ": "space", Enter: "enter", Backspace: "backspace", Delete: "delete" };
 const JITTER = 0.4; // Of a period; the server chooses frames by the same rule.
+const DRIFT = 0.05;
 const SLOW_DROPS = 5; // Within SLOW_MS.
 const SLOW_MS = 4000;
 const MAX_WINDOW = 41;
@@ -63,7 +64,8 @@ function countDrops(count) {
 function onFrame(video, time) {
   const period = 1 / (state?.settings.fps ?? 1);
   if (state && link.isOpen && seen++ % state.keep_every === 0 && time >= due - JITTER * period) {
-    due = Math.max(due, time) + period;
+    const late = (time - due) / period;
+    due = (late < 0 || (DRIFT < late && late < 1 - JITTER) ? due : time) + period;
     if (link.hasRoom) {
       sentAt.set(time, performance.now());
       link.sendFrame(time, camera.jpeg(sendsWholePicture || state.family !== SPELLER ? undefined : state.input_size));
@@ -83,7 +85,7 @@ function onReading(reading) {
   countDrops(Math.max((reading.dropped ?? 0) - dropped, 0));
   if (reading.probabilities) bars.show(reading.probabilities);
   if (reading.attention) picture.setAttention(reading.attention, state.settings.mirror);
-  byId("sign").textContent = reading.sign ?? "Watching…";
+  byId("sign").textContent = reading.sign === "" ? "No sign" : (reading.sign ?? "Watching…");
   const left = Math.ceil(reading.calibration_left);
   if (left >= 0) notify(left > 1 ? `Keep fingerspelling: ${left} s to go.` : "Calibrating; this takes a moment…");
   const total = sentAt.has(reading.time) ? performance.now() - sentAt.get(reading.time) : reading.runtime_ms;

@@ -16,10 +16,11 @@ from signrt.bench.machine import MEGABYTE
 from signrt.bench.report import Row
 from signrt.runtime import Recognizer
 from signrt.runtime.live.config import LIVE_SETTINGS, ServerConfig
-from signrt.runtime.live.models import LiveModel
+from signrt.runtime.live.models import LiveModel, keeps_up
 
 SUITE, SETTLING_FRAMES = "server", 30
 PACED_FRAMES, LONG_FRAMES, FAST_FPS = 150, 10_000, 60
+PACES, HEADROOM = (15, 10, 5, 2), 1.5  # The browser needs cores too.
 COLLECT = """count => new Promise(resolve => {
   const samples = [];
   document.addEventListener("reading", ({detail}) => {
@@ -39,7 +40,8 @@ def run(arena: Arena) -> list[Row]:
     else:
         arena.note("No figures for the page: it takes Chromium and signrt's `test` extra.")
     contender, _, recognizer = arena.entrants[0]
-    rows, fps = [], int(LIVE_SETTINGS.fps)
+    # A frame that waits behind the one before would measure the model's speed, not the server's.
+    rows, fps = [], next((rate for rate in PACES if keeps_up(recognizer, HEADROOM * rate)), PACES[-1])
     for name, client in clients.items():
         samples = client(arena, recognizer, fps, SETTLING_FRAMES + PACED_FRAMES * (6 if arena.full else 1))
         added = [total - runtime for total, runtime, _ in samples[SETTLING_FRAMES:]]

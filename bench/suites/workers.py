@@ -19,7 +19,7 @@ def run(arena: Arena) -> list[Row]:
     from signrt.bench.videos import synthetic_video
 
     contender, _, recognizer = arena.entrants[0]
-    size, memory = arena.info.input_size, []
+    size, growths, process = arena.info.input_size, [], psutil.Process()
     with ExitStack() as stack:
         paths = [stack.enter_context(synthetic_video(length, size, size)) for length in CLIP_LENGTHS]
         random.Random(0).shuffle(paths)
@@ -38,14 +38,15 @@ def run(arena: Arena) -> list[Row]:
 
         def time(subject: str, runner: Recognizer | Cluster) -> dict[str, float]:
             frames: list[int] = []
+            before = process.memory_info().rss
             seconds = 1 / rate(1, lambda: list(runner.transcribe_each(paths, Settings(), frames.append)))
-            if runner is cluster:
-                memory.append(psutil.Process().memory_info().rss / MEGABYTE)
+            if runner is cluster:  # The single process's turns happen in this process too.
+                growths.append((process.memory_info().rss - before) / MEGABYTE)
             return {subject: sum(frames) / seconds}
 
         tasks = [partial(time, BASELINE, recognizer), partial(time, cluster.description, cluster)]
         samples = arena.take_turns(tasks, BUDGET_SECONDS)
     single = Row.of(SUITE, CASE, BASELINE, "FPS", samples.pop(BASELINE))
     ((subject, values),) = samples.items()
-    spread = Row.of(SUITE, CASE, subject, "FPS", values, driver_growth_MB=round(memory[-1] - memory[0], 1))
+    spread = Row.of(SUITE, CASE, subject, "FPS", values, driver_growth_MB=round(growths[-1], 1))
     return with_ratios([single.noting(f"one process, {contender}"), spread])

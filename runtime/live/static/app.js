@@ -9,6 +9,7 @@ import { Bars, Picture, Ranking } from "./view.js";
 const EDIT_KEYS = { " ": "space", Enter: "enter", Backspace: "backspace", Delete: "delete" };
 const JITTER = 0.4; // Of a period; the server chooses frames by the same rule.
 const DRIFT = 0.05;
+const PREVIEW_DELAY_MS = 8; // Drawing would take the cores that deliver the frame to the model.
 const SLOW_DROPS = 5; // Within SLOW_MS.
 const SLOW_MS = 4000;
 const MAX_WINDOW = 41;
@@ -71,7 +72,7 @@ function onFrame(video, time) {
       link.sendFrame(time, camera.jpeg(sendsWholePicture || state.family !== SPELLER ? undefined : state.input_size));
     } else countDrops(1);
   }
-  picture.draw(video, video.videoWidth, video.videoHeight);
+  setTimeout(() => camera.isOn && picture.draw(video, video.videoWidth, video.videoHeight), PREVIEW_DELAY_MS);
 }
 
 async function onPicture(jpeg) {

@@ -71,8 +71,9 @@ export class Camera {
     const { videoWidth: width, videoHeight: height } = this.#video;
     const side = Math.min(width, height);
     const part = size ? [(width - side) >> 1, (height - side) >> 1, side, side] : [0, 0, width, height];
-    const canvas = Object.assign(this.#canvas, { width: size ?? width, height: size ?? height });
-    canvas.getContext("2d", { willReadFrequently: true }).drawImage(this.#video, ...part, 0, 0, canvas.width, canvas.height);
+    const [canvas, wanted] = [this.#canvas, { width: size ?? width, height: size ?? height }];
+    if (canvas.width !== wanted.width || canvas.height !== wanted.height) Object.assign(canvas, wanted);
+    canvas.getContext("2d", { willReadFrequently: true, alpha: false }).drawImage(this.#video, ...part, 0, 0, canvas.width, canvas.height);
     // toBlob waits for an idle moment, which can be many frames away.
     const text = atob(canvas.toDataURL("image/jpeg", QUALITY).split(",")[1]);
     const bytes = new Uint8Array(text.length);

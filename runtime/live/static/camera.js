@@ -8,6 +8,26 @@ const PROBLEMS = {
 };
 const QUALITY = 0.95;
 
+function centreSquare(width, height) {
+  const side = Math.min(width, height);
+  const even = (margin) => 2 * (margin >> 2); // Half of it, on the chroma grid.
+  return { x: even(width - side), y: even(height - side), width: side, height: side };
+}
+
+/** Cropping a VideoFrame first spares the browser converting the colours of the rest. */
+function drawSquare(context, video, size) {
+  if (!window.VideoFrame) {
+    const { x, y, width, height } = centreSquare(video.videoWidth, video.videoHeight);
+    return context.drawImage(video, x, y, width, height, 0, 0, size, size);
+  }
+  const whole = new VideoFrame(video);
+  const { x, y, width, height } = whole.visibleRect;
+  const square = centreSquare(width, height);
+  const part = new VideoFrame(whole, { visibleRect: { ...square, x: x + square.x, y: y + square.y } });
+  context.drawImage(part, 0, 0, size, size);
+  for (const frame of [part, whole]) frame.close();
+}
+
 export class Camera {
   #video = Object.assign(document.createElement("video"), { muted: true, playsInline: true });
   #canvas = document.createElement("canvas");
@@ -69,11 +89,11 @@ export class Camera {
   /** The centre square at `size`, which is all that the model sees; without a size, the whole picture. */
   jpeg(size) {
     const { videoWidth: width, videoHeight: height } = this.#video;
-    const side = Math.min(width, height);
-    const part = size ? [(width - side) >> 1, (height - side) >> 1, side, side] : [0, 0, width, height];
     const [canvas, wanted] = [this.#canvas, { width: size ?? width, height: size ?? height }];
     if (canvas.width !== wanted.width || canvas.height !== wanted.height) Object.assign(canvas, wanted);
-    canvas.getContext("2d", { willReadFrequently: true, alpha: false }).drawImage(this.#video, ...part, 0, 0, canvas.width, canvas.height);
+    const context = canvas.getContext("2d", { willReadFrequently: true, alpha: false });
+    if (size) drawSquare(context, this.#video, size);
+    else context.drawImage(this.#video, 0, 0);
     // toBlob waits for an idle moment, which can be many frames away.
     const text = atob(canvas.toDataURL("image/jpeg", QUALITY).split(",")[1]);
     const bytes = new Uint8Array(text.length);

@@ -45,9 +45,10 @@ def assert_close(found, expected, tolerance):
     assert np.abs(found - expected).max() <= tolerance
 
 
-def as_tensor_cores_convolve(frames, weight, bias, *options):
+def as_tensor_cores_convolve(frames, weight, bias=None, *options, **named):
     """Operands and result keep their type, and the sums are FP32."""
-    return torch.conv2d(frames.float(), weight.float(), bias.float(), *options).to(frames.dtype)
+    bias = None if bias is None else bias.float()
+    return torch.conv2d(frames.float(), weight.float(), bias, *options, **named).to(frames.dtype)
 
 
 def write_video(

@@ -13,7 +13,6 @@ from signrt.cli.terminal import frame_progress, printable, report_error
 from signrt.runtime import Prediction, Settings
 from signrt.runtime.errors import InputError
 from signrt.runtime.settings import parse_crop
-from signrt.runtime.sources.pictures import list_pictures
 
 
 @expand_option_groups
@@ -34,6 +33,8 @@ def classify(
     probs: Annotated[Path | None, Option(help="Save the probabilities, inputs by classes, as .npy.")] = None,
 ) -> None:
     """Name the sign or gesture in each input, with one of the four classifiers."""
+    from signrt.runtime.sources.pictures import list_pictures  # Other commands start without Pillow.
+
     settings, status, rows = Settings(crop=parse_crop(crop), mirror=mirror, hues=gloves.hues()), 0, []
     if probs:
         check_probabilities_path(probs)

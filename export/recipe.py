@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from signrt.export.conf import Conf, read_conf
+from signrt.runtime.classify.preparation import IMAGENET_MEAN, IMAGENET_STD
 from signrt.runtime.errors import InputError
 
 ALPHABET = "' &.@acbedgfihkjmlonqpsrutwvyxz"
@@ -16,8 +17,8 @@ MIN_SIZE, MAX_SIZE = 32, 1024
 class Recipe:
     size: int = DEFAULT_SIZE
     alphabet: str = ALPHABET
-    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
-    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
 
     def __post_init__(self) -> None:
         if self.size % 16 or not MIN_SIZE <= self.size <= MAX_SIZE:

@@ -35,7 +35,7 @@ class GestureNet(nn.Module):
         self.output_layers = nn.Sequential(
             nn.Linear(2 * hidden, hidden), nn.BatchNorm1d(hidden), nn.ReLU(), nn.Linear(hidden, classes)
         )
-        self.hidden, self.classes, self.attends = hidden, classes, attends
+        self.classes, self.attends = classes, attends
         self.eval().requires_grad_(False)
 
     def forward(self, frames: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ OLD_HARD_SIGMOID = "old_hard_sigmoid"  # Its slope was 1/5 before Keras 3, and i
 # Options that would change the result, with the values that leave it as it is.
 NEUTRAL: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("go_backwards", "keepdims", "return_state", "stateful", "time_major"), (False,)),
-    "axis": (-1, 3, [-1], [3]),
+    "axis": (-1, 3, [-1], [3], [1]),  # Keras 2 writes [1] after a Dense layer.
     "data_format": ("channels_last", None),
     "dilation_rate": ([1, 1],),
     "groups": (1,),
@@ -118,8 +118,7 @@ def _layer(stored: Any, is_old: bool) -> Layer:
         reason = "holds code, which signrt never runs" if kind == "Lambda" else "none of the known models has"
         raise InputError(f"it has a {kind} layer, which {reason}.")
     for name, values in NEUTRAL.items():
-        is_last_axis = name == "axis" and config.get(name) == [1]  # Keras 2 writes it so after a Dense layer.
-        if config.get(name, values[0]) not in values and not is_last_axis:
+        if config.get(name, values[0]) not in values:
             raise InputError(f"it has a {kind} layer with {name}={config[name]}, which is not supported.")
     options = {name: config[name] for name in (*OPTIONS[kind], "trainable") if name in config}
     for name in options.keys() & {"activation", "recurrent_activation"}:

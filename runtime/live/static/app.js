@@ -48,7 +48,7 @@ function notify(message) {
 function showText(latest) {
   if (latest === text) return;
   text = latest;
-  byId("caption").textContent = state.family === SPELLER ? text.toUpperCase() : text;
+  byId("caption").textContent = state?.family === SPELLER ? text.toUpperCase() : text;
   byId("caption").scrollTop = byId("caption").scrollHeight;
   practice.follow(text);
 }

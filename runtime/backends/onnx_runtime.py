@@ -16,6 +16,7 @@ from signrt.runtime.errors import BackendError
 from signrt.runtime.gpu.driver import find_gpu
 from signrt.runtime.signature import NEXT
 
+CPU_PROVIDER = "CPUExecutionProvider"
 CUDA_PROVIDER = "CUDAExecutionProvider"
 
 
@@ -62,7 +63,7 @@ def open_session(ort: Any, path: Path, request: Request) -> Any:
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # The default search would time every convolution again for each new chunk length.
     cuda = {"device_id": request.gpu, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
-    providers = ["CPUExecutionProvider"] if request.gpu is None else [(CUDA_PROVIDER, cuda)]
+    providers = [CPU_PROVIDER] if request.gpu is None else [(CUDA_PROVIDER, cuda)]
     with _reported():
         session = ort.InferenceSession(str(path), options, providers, enable_fallback=False)
     session.disable_fallback()
@@ -80,7 +81,12 @@ class OnnxRuntimeBackend:
     def __init__(self, ort: Any, bundle: Bundle, request: Request) -> None:
         self.ort, self.info, self.layouts = ort, bundle.info, request.layouts(bundle.info)
         self.device = ("cpu", 0) if request.gpu is None else ("cuda", request.gpu)
-        self.device_name = "cpu" if request.gpu is None else str(find_gpu(request.gpu))
+        self.device_name = "cpu"
+        self.environment: dict[str, str] = {"onnxruntime": ort.__version__, "provider": CPU_PROVIDER}
+        if request.gpu is not None:
+            gpu = find_gpu(request.gpu)
+            self.device_name = str(gpu)
+            self.environment |= {"provider": CUDA_PROVIDER, **gpu.environment}
         backbone, step = bundle.graph("backbone", request.precision), bundle.graph("step", request.precision)
         self.backbone_signature = backbone.signature
         self.step_tensors = step.signature.fixed({"batch": 1})

@@ -47,6 +47,10 @@ class EagerBackend:
 
     def __init__(self, info: ModelInfo, request: Request, graphs: dict[str, Graph]) -> None:
         self.info, self.layouts, self.graphs = info, request.layouts(info), graphs
+        self.environment = {
+            "PyTorch": str(torch.__version__),
+            "CPU instructions": torch.backends.cpu.get_cpu_capability(),
+        }
         if request.threads:
             torch.set_num_threads(request.threads)
 
@@ -110,6 +114,8 @@ def device_view(address: int, tensor: FixedTensor, device: torch.device) -> Tens
 class TorchExecutor:
     def __init__(self, graphs: dict[str, Graph], gpu: int) -> None:
         self._graphs, self._device = graphs, torch.device("cuda", gpu)
+        cudnn_version = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
+        self.environment = {"PyTorch": str(torch.__version__), "cuDNN": str(cudnn_version)}
         self._captured: list[torch.cuda.CUDAGraph] = []
         self._pools: dict[int, Any] = {}  # Graphs of one stream never overlap, so they can share memory.
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from signrt.runtime import Recognizer, SignrtError
+from signrt.runtime.storage import file_sha256
 from tests.support import KEEP, assert_close
 
 pytest.importorskip("cuda.bindings")
@@ -166,6 +167,20 @@ def test_an_engine_that_cannot_be_captured_still_runs(simulate, bundle, workload
     simulate().faults.add("is_stream_capturable")
     check_workload(bundle, workload)
     assert "cannot capture" in caplog.text
+
+
+def test_the_environment_names_the_library_the_gpu_and_each_engine(simulate, bundle, monkeypatch, tmp_path):
+    simulate(capability=89)
+    (tmp_path / "release").write_text("580.65.06\n")
+    monkeypatch.setattr("signrt.runtime.gpu.driver.DRIVER_RELEASE_FILE", tmp_path / "release")
+    with Recognizer(bundle, backend="tensorrt") as recognizer:
+        assert recognizer._backend.environment == {
+            "TensorRT-RTX": "1.7.0",
+            "GPU": "Simulated RTX",
+            "compute capability": "8.9",
+            "driver": "580.65.06, CUDA 13.0",
+            **{engine.name: file_sha256(engine) for engine in bundle.glob("*.engine")},
+        }
 
 
 def test_compiled_kernels_are_kept(simulate, bundle, monkeypatch, tmp_path):

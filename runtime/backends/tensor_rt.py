@@ -13,7 +13,7 @@ from signrt.runtime.bundle import Bundle
 from signrt.runtime.errors import BackendError
 from signrt.runtime.gpu.compiler import targets_for_gpu
 from signrt.runtime.gpu.driver import CudaStream, Work, find_gpu
-from signrt.runtime.gpu.engines import EngineFile
+from signrt.runtime.gpu.engines import EngineFile, engine_sha256
 from signrt.runtime.gpu.programs import Program
 from signrt.runtime.gpu.scheduler import Scheduler
 from signrt.runtime.gpu.tensorrt_api import TensorRt
@@ -33,6 +33,7 @@ class TensorRtExecutor:
         self._trt, self._bundle, self._precision = trt, bundle, request.precision
         self._gpu = find_gpu(request.gpu)
         self._capturable = True
+        self.environment = {trt.name: trt.version}
         # The only references to TensorRT's objects, so that `close` decides when they die, and in what order.
         self._objects: list[Any] = []
 
@@ -83,6 +84,7 @@ class TensorRtExecutor:
             engine = runtime.deserialize_cuda_engine(path.read_bytes())
         assert path is not None
         self._keep(engine, f"load {path} on {self._gpu}")
+        self.environment[path.name] = engine_sha256(path)
         for name, tensor in files[0].tensors.items():
             found = (
                 tuple(engine.get_tensor_shape(name)),

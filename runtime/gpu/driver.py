@@ -17,6 +17,7 @@ Work = Callable[[], None]
 OUT_OF_MEMORY_ADVICE = (
     "Close other programs that use the GPU, or lower the number of open streams, --window or --size."
 )
+DRIVER_RELEASE_FILE = Path("/sys/module/nvidia/version")
 
 
 class NoGpuError(BackendError):
@@ -33,6 +34,15 @@ class Gpu:
     @property
     def cuda(self) -> str:
         return f"{self.cuda_version // 1000}.{self.cuda_version % 1000 // 10}"
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """What a back end's arithmetic depends on in this GPU and its driver."""
+        driver = f"CUDA {self.cuda}"
+        # CUDA itself tells only which version of CUDA the driver supports. Linux also tells its release.
+        if DRIVER_RELEASE_FILE.is_file():
+            driver = f"{DRIVER_RELEASE_FILE.read_text().strip()}, {driver}"
+        return {"GPU": self.name, "compute capability": str(self.capability / 10), "driver": driver}
 
     def __str__(self) -> str:
         return f"cuda:{self.number} ({self.name})"

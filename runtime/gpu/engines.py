@@ -85,6 +85,11 @@ def _sidecar(engine: Path) -> Path:
     return engine.with_name(engine.name + ".json")
 
 
+def engine_sha256(engine: Path) -> str:
+    """The hash of an engine that has been found or built, without reading the engine again."""
+    return str(json.loads(_sidecar(engine).read_bytes())["sha256"])
+
+
 def stream_programs(info: ModelInfo, windows: Sequence[int] = ()) -> list[Program]:
     """What streaming needs, and what these windows need besides."""
     requests = [Request(0, "fp16", window) for window in (None, *windows)]

@@ -31,6 +31,8 @@ STEP = Program("step", "x1", {"batch": 1})
 class Executor(Protocol):
     """What differs between TensorRT and PyTorch. Its methods are called with the CUDA context current."""
 
+    environment: dict[str, str]  # The library's version, and the hash of each engine loaded so far.
+
     def signature(self, role: str) -> Signature: ...
 
     def load(self, program: Program, addresses: Mapping[str, int], stream: CudaStream) -> Work:

@@ -73,7 +73,8 @@ class Scheduler:
 
     def __init__(self, info: ModelInfo, request: Request, executor: Executor) -> None:
         assert request.gpu is not None
-        self.info, self.layouts, self.device_name = info, request.layouts(info), str(find_gpu(request.gpu))
+        gpu = find_gpu(request.gpu)
+        self.info, self.layouts, self.device_name = info, request.layouts(info), str(gpu)
         self._executor, self._lock = executor, threading.Condition(threading.Lock())
         self._closed, self._waiting = False, 0
         self._spare_lanes: list[int] = []
@@ -91,6 +92,7 @@ class Scheduler:
                 self._staging_filled, self._staging_emptied = context.event(), context.event()
                 self._features_filled, self._features_emptied = context.event(), context.event()
                 self._slots = cycle([Slot(context, self._backbone, self._steps) for _ in range(SLOTS)])
+            self.environment = executor.environment | gpu.environment
             on_failure.pop_all()
 
     @contextmanager

@@ -2,19 +2,21 @@
 
 import importlib
 import os
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from signrt.runtime.backends.contract import Request, Run, Scores, unpadded_inputs, usable_cores
 from signrt.runtime.bundle import Bundle
 from signrt.runtime.errors import BackendError
 from signrt.runtime.gpu.driver import find_gpu
-from signrt.runtime.signature import NEXT
+from signrt.runtime.signature import NEXT, FixedTensor
 
 CPU_PROVIDER = "CPUExecutionProvider"
 CUDA_PROVIDER = "CUDAExecutionProvider"
@@ -34,7 +36,7 @@ def import_onnxruntime(request: Request) -> Any:
             "Use fp32, or the torch back end for true half precision."
         )
     if request.gpu is not None and CUDA_PROVIDER not in ort.get_available_providers():
-        raise BackendError("This ONNX Runtime has no CUDA provider. Install signrt's `cu13` or `cu12` extra.")
+        raise BackendError("This ONNX Runtime has no CUDA provider. `signrt doctor` says how to get one.")
     ort.disable_telemetry_events()
     return ort
 
@@ -54,15 +56,20 @@ def _reported() -> Iterator[None]:
 
 def open_session(ort: Any, path: Path, request: Request) -> Any:
     if request.gpu is not None:
-        ort.preload_dlls()
+        with redirect_stdout(sys.stderr):  # It prints its remarks, which must not mix with a transcript.
+            ort.preload_dlls()
     options = ort.SessionOptions()
     options.intra_op_num_threads = request.threads or default_threads()
     options.log_severity_level = 3
     options.enable_mem_pattern = False  # It would reserve another block for each new chunk length.
     # Between runs the cores belong to decoding and flow.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    # The default search would time every convolution again for each new chunk length.
-    cuda = {"device_id": request.gpu, "use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
+    cuda = {
+        "device_id": request.gpu,
+        # TF32 would round FP32 graphs, but turning it off also keeps FP16 convolutions off the tensor cores.
+        "use_tf32": int(request.precision == "fp16"),
+        "cudnn_conv_algo_search": "HEURISTIC",  # The default search makes each session's first run slow.
+    }
     providers = [CPU_PROVIDER] if request.gpu is None else [(CUDA_PROVIDER, cuda)]
     with _reported():
         session = ort.InferenceSession(str(path), options, providers, enable_fallback=False)
@@ -70,16 +77,45 @@ def open_session(ort: Any, path: Path, request: Request) -> Any:
     if request.gpu is not None and CUDA_PROVIDER not in session.get_providers():
         raise BackendError(
             "ONNX Runtime's CUDA provider did not start; it needs CUDA and cuDNN libraries that suit the "
-            "driver. Install signrt's `cu13` extra (driver 580 or later) or `cu12`."
+            "driver. `signrt doctor` says how to get them."
         )
     return session
 
 
+def _padded_inputs(run: Run, tensors: dict[str, FixedTensor]) -> dict[str, NDArray[Any]]:
+    """A run's frames and tables, filled out with zeros to the shapes in `tensors`.
+
+    No table points at a spare frame, and a spare row of a table reads only the level's zero frame.
+    """
+    inputs = {
+        name: np.zeros(tensors[name].shape, tensors[name].dtype) for name in ("frames", *run.plan.tables)
+    }
+    for row, frame in enumerate(run.frames):
+        inputs["frames"][row] = frame
+    for name, table in run.plan.tables.items():
+        inputs[name][: len(table)] = table
+    return inputs
+
+
 class OnnxRuntimeBackend:
+    """A bundle's graphs in ONNX Runtime sessions.
+
+    On the CPU, one backbone session takes runs of any length. The CUDA provider plans a convolution again
+    whenever its input's shape differs from the last one, and keeps no earlier plan. So on a GPU each layout
+    has a session of its own, and a run is padded to the smallest layout that holds it.
+
+    Args:
+        ort: The module that `import_onnxruntime` returned.
+        bundle: The model. It must have graphs in the precision asked for.
+        request: The device, precision, window and threads to use.
+    """
+
     overlap = 0
 
     def __init__(self, ort: Any, bundle: Bundle, request: Request) -> None:
-        self.ort, self.info, self.layouts = ort, bundle.info, request.layouts(bundle.info)
+        self.ort = ort
+        self.info = bundle.info
+        self.layouts = request.layouts(bundle.info)
         self.device = ("cpu", 0) if request.gpu is None else ("cuda", request.gpu)
         self.device_name = "cpu"
         self.environment: dict[str, str] = {"onnxruntime": ort.__version__, "provider": CPU_PROVIDER}
@@ -87,17 +123,31 @@ class OnnxRuntimeBackend:
             gpu = find_gpu(request.gpu)
             self.device_name = str(gpu)
             self.environment |= {"provider": CUDA_PROVIDER, **gpu.environment}
-        backbone, step = bundle.graph("backbone", request.precision), bundle.graph("step", request.precision)
+        backbone = bundle.graph("backbone", request.precision)
+        step = bundle.graph("step", request.precision)
         self.backbone_signature = backbone.signature
         self.step_tensors = step.signature.fixed({"batch": 1})
-        self.backbone = open_session(ort, bundle.checked_path(backbone), request)
+        self._layout_tensors = {
+            layout: backbone.signature.fixed(layout.dimensions) for layout in self.layouts
+        }
+        backbone_path = bundle.checked_path(backbone)
+        with_sessions = self.layouts[-1:] if request.gpu is None else self.layouts
+        self._backbones = {layout: open_session(ort, backbone_path, request) for layout in with_sessions}
         self.step = open_session(ort, bundle.checked_path(step), replace(request, threads=1))
 
     def open_lane(self) -> "OnnxRuntimeLane":
         return OnnxRuntimeLane(self)
 
+    def session_and_inputs(self, run: Run) -> tuple[Any, dict[str, NDArray[Any]]]:
+        """The backbone session that takes this run, and the frames and tables to give it."""
+        if self.device[0] == "cpu":
+            return self._backbones[self.layouts[-1]], unpadded_inputs(run, self.info)
+        layout = next(layout for layout in self.layouts if layout.holds(run.plan))
+        return self._backbones[layout], _padded_inputs(run, self._layout_tensors[layout])
+
     def close(self) -> None:
-        self.backbone = self.step = None
+        self._backbones = {}
+        self.step = None
 
 
 class OnnxRuntimeLane:
@@ -115,6 +165,8 @@ class OnnxRuntimeLane:
             )
 
     def submit(self, run: Run) -> Callable[[], Scores]:
+        if self._backend.step is None:
+            raise BackendError("The model has been closed.")
         with _reported():
             features = self._encode(run)
         priors = run.priors().astype(np.float32)
@@ -124,8 +176,8 @@ class OnnxRuntimeLane:
 
     def _encode(self, run: Run) -> Any:
         backend = self._backend
-        binding = backend.backbone.io_binding()
-        inputs = unpadded_inputs(run, backend.info)
+        session, inputs = backend.session_and_inputs(run)
+        binding = session.io_binding()
         for name, array in inputs.items():
             binding.bind_cpu_input(name, array)
         for name, value in self._state.items():
@@ -133,7 +185,7 @@ class OnnxRuntimeLane:
         for name in ("features", *(NEXT + name for name in self._state)):
             binding.bind_output(name, *backend.device)
         binding.synchronize_inputs()
-        backend.backbone.run_with_iobinding(binding)
+        session.run_with_iobinding(binding)
         features, *state = binding.get_outputs()
         self._state = dict(zip(self._state, state, strict=True))
         return features

@@ -1,0 +1,1 @@
+"""`python -m tests.gpu_report`: every GPU test and benchmark, in one file that a user can send us."""

@@ -1,0 +1,3 @@
+from tests.gpu_report.command import main
+
+raise SystemExit(main())

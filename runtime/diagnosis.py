@@ -4,7 +4,8 @@ import importlib.util
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from importlib import metadata
@@ -22,6 +23,9 @@ from signrt.runtime.gpu.tensorrt_api import import_tensorrt
 from signrt.runtime.storage import cache_folder, folder_size
 
 CUDA_13_DRIVER = 13000
+CUDA_12_PACKAGES = r"(tensorrt|nvidia)-.*cu12.*"
+CUDA_13_PACKAGES = r"(tensorrt|nvidia)-.*cu13.*"
+DATA_CENTRE_EXTRAS = {"cu12": "tensorrt-cu12", "cu13": "tensorrt"}
 FEATURES = {
     "export": ("torch", "onnx", "onnxscript", "safetensors"),
     "keras": ("keras",),
@@ -29,6 +33,14 @@ FEATURES = {
     "live": ("starlette", "uvicorn", "websockets", "prometheus_client"),
     "ray": ("ray",),
 }
+# The packages that match one of these patterns install the same files.
+RIVAL_PACKAGES = (
+    r"onnxruntime(-gpu|-directml|-openvino)?",
+    r"opencv(-contrib)?-python(-headless)?",
+    r"nvidia-cudnn-cu\d+",
+    r"tensorrt-cu\d+",
+    r"tensorrt-rtx-cu\d+",
+)
 Probe = Callable[[int | None], str]
 
 
@@ -51,6 +63,20 @@ def _install(extra: str) -> str:
     return f'In signrt\'s folder: pip install ".[{extra}]"'
 
 
+def _cuda_extra(gpu: Gpu | None) -> str:
+    """The extra that suits the driver and the wheels that are already here, which it must not overwrite."""
+    if gpu and gpu.cuda_version < CUDA_13_DRIVER:
+        return "cu12"
+    if installed_versions(CUDA_12_PACKAGES) and not installed_versions(CUDA_13_PACKAGES):
+        return "cu12"
+    return "cu13"
+
+
+def _reinstall(packages: Iterable[str], extra: str) -> str:
+    """Advice to replace packages. pip would otherwise take them to be whole, and leave them as they are."""
+    return f'In signrt\'s folder: pip uninstall -y {" ".join(packages)} && pip install ".[{extra}]"'
+
+
 def diagnose(torch_probe: Probe, bundle: Bundle | None = None) -> Iterator[Finding]:
     gpu = None
     try:
@@ -64,21 +90,25 @@ def diagnose(torch_probe: Probe, bundle: Bundle | None = None) -> Iterator[Findi
         yield Finding(
             "GPU", "problem", str(error), "Install NVIDIA's driver and reboot, then check with: nvidia-smi"
         )
-    cuda_extra = "cu12" if gpu and gpu.cuda_version < CUDA_13_DRIVER else "cu13"
-    yield from _clashes(gpu)
+    cuda_extra = _cuda_extra(gpu)
+    yield from _clashes(gpu, cuda_extra)
     yield from _tensorrt(gpu, cuda_extra, bundle)
     yield from _onnxruntime(gpu, cuda_extra)
     if importlib.util.find_spec("torch"):
-        yield _try("PyTorch, CPU", partial(torch_probe, None), "pip install --force-reinstall torch")
+        fix = _reinstall(["torch"], "cu12,export" if cuda_extra == "cu12" else "export")
+        yield _try("PyTorch, CPU", partial(torch_probe, None), fix)
         if gpu:
-            fix = "Install the CUDA build that https://pytorch.org/get-started gives for your driver."
+            fix = (
+                "pip uninstall -y torch, then run the command that https://pytorch.org/get-started gives "
+                f"for CUDA {cuda_extra.removeprefix('cu')}."
+            )
             yield _try("PyTorch, CUDA", partial(torch_probe, 0), fix, "absent")
     for extra, modules in FEATURES.items():
         missing = [module for module in modules if importlib.util.find_spec(module) is None]
         detail = f"Missing {', '.join(missing)}" if missing else "Installed"
-        yield Finding(
-            f"Extra: {extra}", "absent" if missing else "ok", detail, _install(extra) if missing else ""
-        )
+        # Alone, an extra that needs torch would bring the CUDA 13 build.
+        fix = _install(f"cu12,{extra}" if cuda_extra == "cu12" else extra)
+        yield Finding(f"Extra: {extra}", "absent" if missing else "ok", detail, fix if missing else "")
     yield _cameras()
     yield _cache()
 
@@ -92,20 +122,25 @@ def _try(
         return Finding(subject, failure, str(error), fix)
 
 
-def _clashes(gpu: Gpu | None) -> Iterator[Finding]:
-    runtimes = installed_versions(r"onnxruntime(-gpu|-directml|-openvino)?")
-    if len(runtimes) > 1:
-        keep = '"onnxruntime-gpu[cuda,cudnn]"' if gpu else "onnxruntime"
-        fix = f"pip uninstall -y {' '.join(runtimes)} && pip install {keep}"
-        yield Finding("Packages", "problem", f"{' and '.join(runtimes)} overwrite each other's files.", fix)
-    opencvs = installed_versions(r"opencv(-contrib)?-python(-headless)?")
-    if len(opencvs) > 1:
-        fix = f"pip uninstall -y {' '.join(opencvs)} && pip install opencv-python-headless"
-        yield Finding("Packages", "problem", f"{' and '.join(opencvs)} overwrite each other's files.", fix)
-    for_cuda_13 = installed_versions(r"(tensorrt|nvidia)-.*cu13.*")
+def _clashes(gpu: Gpu | None, cuda_extra: str) -> Iterator[Finding]:
+    matches = (list(installed_versions(pattern)) for pattern in RIVAL_PACKAGES)
+    if clashes := [names for names in matches if len(names) > 1]:
+        detail = " ".join(f"{' and '.join(names)} overwrite each other's files." for names in clashes)
+        # TensorRT's files are in companions of its package, which are named after it.
+        pattern = "|".join(f"{name}(-libs|-bindings)?" for names in clashes for name in names)
+        wants_cuda = gpu or installed_versions(f"{CUDA_12_PACKAGES}|{CUDA_13_PACKAGES}")
+        extras = [cuda_extra if wants_cuda else "cpu"]
+        if installed_versions("torch"):  # It needs its cuDNN back.
+            extras.append("export")
+        if installed_versions(r"tensorrt-cu\d+"):
+            extras.append(DATA_CENTRE_EXTRAS[cuda_extra])
+        yield Finding(
+            "Packages", "problem", detail, _reinstall(installed_versions(pattern), ",".join(extras))
+        )
+    for_cuda_13 = installed_versions(CUDA_13_PACKAGES)
     if gpu and gpu.cuda_version < CUDA_13_DRIVER and for_cuda_13:
         detail = f"The driver supports CUDA {gpu.cuda}, too old for {', '.join(for_cuda_13)}."
-        fix = f"Update the driver to 580 or later. Or: pip uninstall -y {' '.join(for_cuda_13)}. {_install('cu12')}"
+        fix = f"Update the driver to 580 or later, or start a new environment. {_install('cu12')}"
         yield Finding("Driver", "problem", detail, fix)
 
 
@@ -122,7 +157,8 @@ def _tensorrt(gpu: Gpu | None, cuda_extra: str, bundle: Bundle | None) -> Iterat
     supported = not trt.is_rtx or f"sm{gpu.capability}" in rtx_targets(trt)
     if not supported:
         detail = f"{name} does not support this GPU (sm{gpu.capability}), only {', '.join(rtx_targets(trt))}."
-        yield Finding("TensorRT", "problem", detail, _install("tensorrt"))
+        extras = f"{cuda_extra},{DATA_CENTRE_EXTRAS[cuda_extra]}"
+        yield Finding("TensorRT", "problem", detail, _install(extras))
     else:
         yield _try("TensorRT", partial(probes.probe_tensorrt, trt, gpu), _install(cuda_extra))
     if bundle is not None and bundle.find("backbone", precision := gpu_precision(bundle.family)):
@@ -148,17 +184,20 @@ def _onnxruntime(gpu: Gpu | None, cuda_extra: str) -> Iterator[Finding]:
     if importlib.util.find_spec("onnxruntime") is None:
         yield Finding("ONNX Runtime", "problem", "Not installed.", _install(cuda_extra if gpu else "cpu"))
         return
-    reinstall = f"pip uninstall -y onnxruntime onnxruntime-gpu. {_install(cuda_extra if gpu else 'cpu')}"
+    reinstall = _reinstall(["onnxruntime", "onnxruntime-gpu"], cuda_extra if gpu else "cpu")
     yield _try("ONNX Runtime, CPU", partial(probes.probe_onnxruntime, None), reinstall)
-    if gpu:
-        finding = _try("ONNX Runtime, CUDA", partial(probes.probe_onnxruntime, 0), reinstall)
-        if (
-            finding.status != "ok"
-            and installed_versions("onnxruntime-gpu")
-            and not installed_versions("nvidia-cudnn.*")
-        ):
-            detail = f"cuDNN is not installed. {finding.detail}"
-            finding = Finding(finding.subject, "problem", detail, 'pip install "onnxruntime-gpu[cuda,cudnn]"')
+    if gpu is None:
+        return
+    finding = _try("ONNX Runtime, CUDA", partial(probes.probe_onnxruntime, 0), reinstall)
+    if finding.status == "ok":
+        yield finding
+    elif cuda_extra == "cu13" and sys.version_info[:2] == (3, 10):
+        detail = "Its CUDA 13 build needs Python 3.11. TensorRT and PyTorch can still use the GPU."
+        yield Finding(finding.subject, "absent", detail, "Use Python 3.11 or later.")
+    elif installed_versions("onnxruntime-gpu") and not installed_versions("nvidia-cudnn.*"):
+        detail = f"cuDNN is not installed. {finding.detail}"
+        yield Finding(finding.subject, "problem", detail, _install(cuda_extra))
+    else:
         yield finding
 
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from signrt.runtime import Recognizer, probes
+from signrt.runtime import Recognizer, diagnosis, probes
 from signrt.runtime.errors import BackendError
 
 
@@ -55,11 +55,24 @@ def test_tensorrt_is_really_run(rtx, simulate, doctor):
 
 
 @pytest.mark.parametrize(
-    "pair", [("onnxruntime", "onnxruntime-gpu"), ("opencv-python", "opencv-python-headless")]
+    "pair",
+    [
+        ("onnxruntime", "onnxruntime-gpu"),
+        ("opencv-python", "opencv-python-headless"),
+        ("nvidia-cudnn-cu12", "nvidia-cudnn-cu13"),
+        ("tensorrt-rtx-cu12", "tensorrt-rtx-cu13"),
+    ],
 )
 def test_packages_that_clash(pair, no_gpu, install, doctor):
     install(*pair)
-    assert doctor()["Packages"].fix.startswith(f"pip uninstall -y {' '.join(pair)} && pip install")
+    assert f"pip uninstall -y {' '.join(pair)} && pip install" in doctor()["Packages"].fix
+
+
+def test_a_clash_s_fix_restores_all_that_it_removes(no_gpu, install, doctor):
+    tensorrts = ["tensorrt-cu12", "tensorrt-cu12-libs", "tensorrt-cu13", "tensorrt-cu13-libs"]
+    install("torch", "onnxruntime", *tensorrts)
+    fix = doctor()["Packages"].fix
+    assert fix.endswith(f'pip uninstall -y {" ".join(tensorrts)} && pip install ".[cu13,export,tensorrt]"')
 
 
 def test_a_driver_that_is_too_old(simulate, install, doctor):
@@ -75,25 +88,46 @@ def test_no_driver(no_gpu, monkeypatch, doctor):
     assert "nvidia-smi" in doctor()["GPU"].fix
 
 
-def test_missing_cudnn(simulate, install, monkeypatch, doctor):
+@pytest.fixture
+def no_cuda_provider(monkeypatch):
     def probe(gpu):
         if gpu is not None:
             raise BackendError("The provider did not start.")
         return "ran"
 
-    simulate()
-    install("onnxruntime-gpu")
     monkeypatch.setattr(probes, "probe_onnxruntime", probe)
+
+
+@pytest.mark.parametrize(("cuda_version", "extra"), [(13000, "cu13"), (12040, "cu12")])
+def test_missing_cudnn(cuda_version, extra, no_cuda_provider, simulate, install, monkeypatch, doctor):
+    simulate(cuda_version=cuda_version)
+    install("onnxruntime-gpu")
+    monkeypatch.setattr(diagnosis, "sys", SimpleNamespace(version_info=(3, 11, 0)))
     finding = doctor()["ONNX Runtime, CUDA"]
     assert "cuDNN is not installed" in finding.detail
-    assert "cudnn]" in finding.fix
+    assert finding.fix.endswith(f'pip install ".[{extra}]"')
 
 
-def test_a_gpu_that_tensorrt_rtx_does_not_support(simulate, doctor):
+def test_python_3_10_has_no_onnx_runtime_for_cuda_13(
+    no_cuda_provider, simulate, install, monkeypatch, doctor
+):
+    simulate()
+    install("onnxruntime", "tensorrt_rtx_cu13")
+    monkeypatch.setattr(diagnosis, "sys", SimpleNamespace(version_info=(3, 10, 0)))
+    finding = doctor()["ONNX Runtime, CUDA"]
+    assert (finding.status, finding.fix) == ("absent", "Use Python 3.11 or later.")
+
+
+@pytest.mark.parametrize(
+    ("installed", "extras"),
+    [("tensorrt_rtx_cu13", "cu13,tensorrt"), ("tensorrt_rtx_cu12", "cu12,tensorrt-cu12")],
+)
+def test_a_gpu_that_tensorrt_rtx_does_not_support(installed, extras, simulate, install, doctor):
     simulate(capability=90)
+    install(installed)
     finding = doctor()["TensorRT"]
     assert "does not support this GPU (sm90)" in finding.detail
-    assert ".[tensorrt]" in finding.fix
+    assert f".[{extras}]" in finding.fix
 
 
 def test_engines_from_another_gpu_or_version(simulate, bundle, doctor):

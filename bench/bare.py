@@ -41,6 +41,7 @@ class IdleBackend:
 
     def __init__(self, info: ModelInfo) -> None:
         self.info, self.layouts = info, Request(0, "fp16").layouts(info)
+        self.environment: dict[str, str] = {}
         random, classes = np.random.default_rng(0), len(info.classes)
         word = [label for letter in random.integers(1, classes, 8) for label in [letter] * 5 + [BLANK] * 2]
         labels = word + [BLANK] * PAUSE_FRAMES

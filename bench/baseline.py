@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from time import perf_counter
 from typing import NamedTuple
 
@@ -11,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from signrt.export.reference import Reference, clip_priors, decode
+from signrt.export.plain_priors import clip_priors, half_size_grey, scaled_flow, to_prior
+from signrt.export.reference import Reference, decode
 from signrt.runtime.backends.contract import Pixels
 from signrt.runtime.decoder import BeamSearch
-from signrt.runtime.motion import Grey, Motion, PriorTrack, flow_input, measure_motion
 from signrt.runtime.stream import Timings
 
 
@@ -49,8 +48,7 @@ class BaselineWindow:
         info, self._reference = reference.info, reference
         black = np.zeros((1, info.input_size, info.input_size, 3), np.uint8)
         self._frames = deque([reference.normalise(torch.from_numpy(black))] * window, maxlen=window)
-        self._priors = PriorTrack(info.input_size, info.map_size, span=1)
-        self._grey: Grey = flow_input(black[0])
+        self._grey = half_size_grey(black[0])
         self._decoder = BeamSearch(info.classes, 1)
         self._state = (torch.zeros(1, reference.model.architecture.hidden, device=reference.device),) * 2
         self.timings = Timings()
@@ -60,11 +58,9 @@ class BaselineWindow:
         reference, began = self._reference, perf_counter()
         self._frames.append(reference.normalise(torch.from_numpy(frame[None])))
         resized = perf_counter()
-        previous, self._grey = self._grey, flow_input(frame)
-        motion: Future[Motion | None] = Future()
-        motion.set_result(measure_motion(previous, self._grey))
-        self._priors.add(motion)
-        prior = torch.from_numpy(self._priors.next().ravel())
+        previous, self._grey = self._grey, half_size_grey(frame)
+        motion = scaled_flow(previous, self._grey)
+        prior = torch.from_numpy(to_prior(motion, reference.info.map_size).ravel())
         flowed = perf_counter()
         features = reference.window_features(torch.cat(list(self._frames)).to(reference.device))
         cells, prior = features.flatten(1).T, prior.to(reference.device, torch.float32)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,6 +10,7 @@ from typer import Argument, Exit, Option
 
 from signrt.cli.terminal import log, print_table, printable
 from signrt.runtime.bundle import Bundle
+from signrt.runtime.bundle_diagnosis import diagnose_bundle
 from signrt.runtime.cache import clear_cache, list_cache
 from signrt.runtime.diagnosis import diagnose
 from signrt.runtime.storage import cache_folder
@@ -21,12 +23,16 @@ def _probe_torch(gpu: int | None) -> str:
 
 
 def doctor(
-    model: Annotated[Path | None, Option("--model", "-m", help="Also check this bundle's engines.")] = None,
+    model: Annotated[
+        Path | None,
+        Option("--model", "-m", help="Also check this bundle."),
+    ] = None,
     output_format: Annotated[Literal["text", "json"], Option("--format")] = "text",
 ) -> None:
     """Say what this machine can run, and how to fix what it cannot."""
     healthy = True
-    for finding in diagnose(_probe_torch, Bundle(model) if model else None):
+    bundle = Bundle(model) if model else None
+    for finding in chain(diagnose(_probe_torch, bundle), diagnose_bundle(bundle) if bundle else ()):
         healthy &= finding.status != "problem"
         if output_format == "json":
             print(json.dumps(asdict(finding)))

@@ -16,6 +16,7 @@ from signrt.export.int8 import MAX_DRIFT, calibrate
 from signrt.export.opening import Prepared, prepare, prepare_speller
 from signrt.runtime import Classifier, Recognizer, Settings
 from signrt.runtime.archive.cluster import Cluster
+from signrt.runtime.backends.choice import Choice, recheck_backend
 from signrt.runtime.bundle import Bundle
 from signrt.runtime.classify.prediction import numbered_classes
 from signrt.runtime.errors import InputError
@@ -183,6 +184,10 @@ class RunOptions(CalibrationOptions, DeviceOptions):
         log.info("Using %s", classifier.description)
         ask_for_labels(classifier.info.classes)
         return classifier
+
+    def recheck(self, bundle: Bundle, settings: Settings) -> Choice:
+        self.check(self.precision)
+        return recheck_backend(self.apply(bundle, settings), **self._arguments())
 
     def open_runner(
         self, model: Checkpoint | Bundle, settings: Settings, ray: str | None

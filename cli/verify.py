@@ -14,6 +14,7 @@ from signrt.export.classifiers.checkpoints import ClassifierCheckpoint
 from signrt.export.exportable import require_packages
 from signrt.export.opening import Prepared
 from signrt.runtime import Classifier, Recognizer
+from signrt.runtime.backends.self_check import ERROR_LIMITS
 from signrt.runtime.bundle import Bundle
 from signrt.runtime.errors import InputError
 
@@ -30,7 +31,16 @@ def verify(
         Path | None, Option(help="If -m is a bundle, the checkpoint that it came from.")
     ] = None,
 ) -> None:
-    """Compare a back end and precision with the source framework in FP32. Without -m, on seeded weights."""
+    """Compare a back end and precision with the source framework in FP32. Without -m, on seeded weights.
+
+    A bundle alone is checked against the known answers that it carries, which needs no PyTorch.
+    """
+    if source.model and source.model.is_dir() and not checkpoint and not clips:
+        choice = run.recheck(source.prepare_any().bundle(), reading.settings())
+        for name, error in choice.trials:
+            limit = f"limit {ERROR_LIMITS[choice.precision]:g}"
+            print(f"ok: known answers in {name}, {choice}: error {error:.1e} ({limit})")
+        return
     require_packages("torch")
     from signrt.export.classifiers.verify import verify as compare_classifier
     from signrt.export.verify import verify as compare_speller
@@ -77,5 +87,7 @@ def _models(
         log.info("No -m was given, so this checks the arithmetic on seeded, untrained v1-34 weights.")
         model = reference = SeededCheckpoint(size=source.size)
     if isinstance(reference, Bundle):
-        raise InputError("The reference needs the weights: add --checkpoint with the bundle's checkpoint.")
+        raise InputError(
+            "Comparing on clips needs the weights: add --checkpoint with the bundle's checkpoint."
+        )
     return model, reference

@@ -1,17 +1,21 @@
 """A MiCT-RANet checkpoint."""
 
 import hashlib
+import importlib.util
 import logging
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from signrt.export.answers import speller_answers
 from signrt.export.exportable import Exportable, PathLike, require_packages
+from signrt.export.int8 import record_answers
 from signrt.export.recipe import Recipe, choose_recipe
 from signrt.runtime.backends.contract import Backend, Request
 from signrt.runtime.bundle import Bundle
 from signrt.runtime.errors import InputError
+from signrt.runtime.known_answers import KnownAnswers
 from signrt.runtime.signature import SPELLER, ModelInfo
 
 if TYPE_CHECKING:
@@ -22,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 class Checkpoint(Exportable):
-    SOURCES = ("model.py", "streaming.py", "graphs.py", "half.py", "weights.py")
+    SOURCES = ("model.py", "streaming.py", "graphs.py", "half.py", "weights.py", "answers.py")
 
     def __init__(self, path: PathLike, *, size: int | None = None, conf: PathLike | None = None) -> None:
         self.recipe, self._size_is_stated = choose_recipe(
@@ -64,6 +68,12 @@ class Checkpoint(Exportable):
             std=self.recipe.std,
         )
 
+    @cached_property
+    def answers(self) -> KnownAnswers:
+        from signrt.export.reference import Reference
+
+        return speller_answers(Reference(self))
+
     def graphs(self, precision: str) -> "dict[str, Graph]":
         info = self.info
         from signrt.export.graphs import speller_graphs
@@ -73,6 +83,8 @@ class Checkpoint(Exportable):
     def export(self, folder: PathLike, *precisions: str) -> Bundle:
         bundle = super().export(folder, *precisions)
         self._mention_assumed_size(bundle.info)
+        if importlib.util.find_spec("onnxruntime"):
+            return record_answers(bundle)  # An INT8 calibration can be older than known answers.
         return bundle
 
     def open_torch(self, request: Request) -> Backend:

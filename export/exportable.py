@@ -10,11 +10,12 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from signrt.export.writer import GraphFile, update_bundle
+from signrt.export.writer import EXPORTER, GraphFile, update_bundle
 from signrt.runtime.backends.contract import Backend, Request
 from signrt.runtime.bundle import Bundle
 from signrt.runtime.classify.families import gpu_precision
 from signrt.runtime.errors import BackendError, InputError
+from signrt.runtime.known_answers import KnownAnswers
 from signrt.runtime.signature import ModelInfo
 from signrt.runtime.storage import cache_folder, file_sha256
 
@@ -29,6 +30,11 @@ def require_packages(*names: str, extra: str = "export") -> None:
         raise BackendError(
             f"This needs {', '.join(missing)}, from signrt's `{extra}` extra. A bundle runs without it."
         )
+
+
+def _sources_sha256(*names: str) -> str:
+    code = b"".join((Path(__file__).parent / name).read_bytes() for name in names)
+    return hashlib.sha256(code).hexdigest()
 
 
 class Exportable(ABC):
@@ -46,11 +52,24 @@ class Exportable(ABC):
 
     def __getstate__(self) -> dict[str, object]:
         """Another process reads the file for itself."""
-        return {name: value for name, value in vars(self).items() if name not in ("model", "info")}
+        return {name: value for name, value in vars(self).items() if name not in ("model", "info", "answers")}
 
     @cached_property
     @abstractmethod
     def info(self) -> ModelInfo: ...
+
+    @cached_property
+    @abstractmethod
+    def answers(self) -> KnownAnswers:
+        """What the source framework gives in FP32 for a small input."""
+
+    def known_answers(self, precision: str) -> KnownAnswers:
+        return self.answers
+
+    def fingerprint(self, precision: str) -> dict[str, str]:
+        """What the torch back end's results depend on. Getting it does not load the weights."""
+        code = _sources_sha256(*self.SOURCES, "torch_backend.py")
+        return {"the checkpoint": self.sha256, **self._choices, EXPORTER: code}
 
     @abstractmethod
     def graphs(self, precision: str) -> "dict[str, Graph]":
@@ -70,7 +89,9 @@ class Exportable(ABC):
     def export(self, folder: PathLike, *precisions: str) -> Bundle:
         # INT8 is derived from the FP32 graphs, by calibration.
         needed = ["fp32" if p == "int8" else p for p in precisions or ("fp32", gpu_precision(self.family))]
-        return update_bundle(Path(folder), self._dependencies(), needed, self._graph_files)
+        return update_bundle(
+            Path(folder), self._dependencies(), needed, self._graph_files, lambda: self.answers.to_bytes()
+        )
 
     def open_torch(self, request: Request) -> Backend:
         require_packages("torch")
@@ -80,11 +101,10 @@ class Exportable(ABC):
 
     def _dependencies(self) -> dict[str, str]:
         require_packages("torch", "onnx", "onnxscript")
-        code = b"".join((Path(__file__).parent / name).read_bytes() for name in self.SOURCES)
         return {
             "the checkpoint": self.sha256,
             **self._choices,
-            "signrt's exporter": hashlib.sha256(code).hexdigest(),
+            EXPORTER: _sources_sha256(*self.SOURCES),
             **{package: metadata.version(package) for package in ("torch", "onnx", "onnxscript")},
         }
 

@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,11 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from signrt.export.exportable import require_packages
-from signrt.export.writer import GraphFile, write_graphs
+from signrt.export.writer import AnswersFile, GraphFile, model_changes, write_files
 from signrt.runtime import Recognizer, Settings
 from signrt.runtime.alignment import align
+from signrt.runtime.backends.choice import Choice
 from signrt.runtime.backends.contract import Pixels, Request
-from signrt.runtime.backends.onnx_runtime import import_onnxruntime
+from signrt.runtime.backends.known_runs import CPU_CHUNK_SIZE, read_steps, stream_steps
+from signrt.runtime.backends.onnx_runtime import OnnxRuntimeBackend, import_onnxruntime
 from signrt.runtime.bundle import Bundle
 from signrt.runtime.errors import InputError
 from signrt.runtime.plan import StreamPlanner
@@ -65,7 +67,7 @@ def calibrate(
     log.info("Calibrating INT8 on %d frames", sum(map(len, squares[::2])))
     files = quantise(bundle, squares[::2])
     with TemporaryDirectory(prefix="signrt-") as folder:
-        write_graphs(Path(folder), replace(bundle.manifest, graphs=()), files)
+        write_files(Path(folder), replace(bundle.manifest, graphs=(), answers=()), files)
         found = _read(Bundle(folder), "int8", held_out, on_squares)
     pairs = (pair for texts in zip(expected, found, strict=True) for pair in align(*texts))
     drift = Drift(letters, sum(pair.label != pair.predicted for pair in pairs))
@@ -80,14 +82,46 @@ def calibrate(
 def add_graphs(bundle: Bundle, files: Sequence[GraphFile]) -> Bundle:
     with locked(bundle.folder):
         current = Bundle(bundle.folder).manifest
-        if current.exported_from != bundle.manifest.exported_from:
+        if model_changes(current.exported_from, bundle.manifest.exported_from):
             raise InputError(f"{bundle.folder} was exported again during calibration. Calibrate again.")
-        write_graphs(bundle.folder, current, files)
+        write_files(bundle.folder, current, files)
+    return record_answers(Bundle(bundle.folder))
+
+
+def record_answers(bundle: Bundle) -> Bundle:
+    """Store what the INT8 graphs give for the known input, if the bundle has such graphs and lacks that.
+
+    FP32's answers cannot judge INT8, which is only meant to be right on clips like those of its calibration.
+    """
+    graph = bundle.find("backbone", "int8")
+    if (
+        not (graph and bundle.find_answers("fp32"))
+        or bundle.find_answers("int8")
+        or not bundle.is_intact(graph)
+    ):
+        return bundle
+    with locked(bundle.folder):
+        bundle = Bundle(bundle.folder)
+        answers = bundle.known_answers("fp32")
+        assert answers is not None
+        frames = answers.frames(bundle.info.frame_shape)
+        expected = {}
+        with closing(_open_unchecked(bundle, "int8")) as backend:
+            for length in answers.expected:
+                steps = stream_steps(frames[:length], bundle.info.temporal_depths, CPU_CHUNK_SIZE, repeats=1)
+                expected[length] = read_steps(backend, steps, answers.priors[:length])
+        content = replace(answers, expected=expected).to_bytes()
+        write_files(bundle.folder, bundle.manifest, [AnswersFile("int8", content)])
     return Bundle(bundle.folder)
 
 
+def _open_unchecked(bundle: Bundle, precision: str) -> OnnxRuntimeBackend:
+    request = Request(None, precision)
+    return OnnxRuntimeBackend(import_onnxruntime(request), bundle, request)
+
+
 def _read(bundle: Bundle, precision: str, clips: Sequence[Pixels], settings: Settings) -> list[str]:
-    with Recognizer(bundle, backend="onnxruntime", device="cpu", precision=precision) as recognizer:
+    with Recognizer(Choice("onnxruntime", precision, _open_unchecked(bundle, precision))) as recognizer:
         return [transcript.text for transcript in recognizer.transcribe_many(clips, settings)]
 
 

@@ -150,9 +150,13 @@ class AttentionCell(nn.Module):
         self.Wv = nn.Parameter(torch.zeros(FEATURES, architecture.attention))
         self.lstm_cell = nn.LSTMCell(architecture.attention, architecture.hidden)
 
+    def attend(self, features: Tensor, prior: Tensor, hidden: Tensor) -> Tensor:
+        """The weight of each cell, [1, cells], before the weights are scaled to sum to one."""
+        scores = torch.tanh(hidden @ self.Wh + features @ self.Wk) @ self.v
+        return scores.T.softmax(-1) * prior
+
     def forward(self, features: Tensor, prior: Tensor, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-        scores = torch.tanh(state[0] @ self.Wh + features @ self.Wk) @ self.v
-        attention = scores.T.softmax(-1) * prior
+        attention = self.attend(features, prior, state[0])
         pooled = attention @ (features @ self.Wv) / attention.sum().clamp(min=ATTENTION_FLOOR)
         next_state: tuple[Tensor, Tensor] = self.lstm_cell(pooled, state)
         return next_state
@@ -172,12 +176,17 @@ class MiCTRANet(nn.Module):
         return self.read(self.cnn(frames), priors)
 
     def read(self, features: Tensor, priors: Tensor) -> Tensor:
+        """Probabilities [T, classes] for the backbone's features."""
+        return torch.softmax(self.fc(torch.cat(self.hidden_states(features, priors))), -1)
+
+    def hidden_states(self, features: Tensor, priors: Tensor) -> list[Tensor]:
+        """The LSTM's output after each frame, each [1, hidden]."""
         hidden = cell = features.new_zeros(1, self.architecture.hidden)
         rows = []
         for cells, prior in zip(features.flatten(2).transpose(1, 2), priors.flatten(1), strict=True):
             hidden, cell = self.attn_cell(cells, prior, (hidden, cell))
             rows.append(hidden)
-        return torch.softmax(self.fc(torch.cat(rows)), -1)
+        return rows
 
 
 class Normalise(nn.Module):

@@ -1,32 +1,21 @@
 """Runs the plain model on whole clips, as the original program does."""
 
 import copy
-from collections.abc import Sequence
-from concurrent.futures import Future
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from signrt.export.checkpoint import Checkpoint
 from signrt.export.model import Normalise
-from signrt.runtime.backends.contract import Pixels
+from signrt.export.plain_priors import clip_priors
+from signrt.runtime.backends.contract import Pixels, Scores
 from signrt.runtime.decoder import BeamSearch
-from signrt.runtime.motion import Motion, PriorTrack, flow_input, measure_motion
 from signrt.runtime.signature import ModelInfo
 
-
-def clip_priors(frames: Sequence[Pixels] | Pixels, info: ModelInfo, span: int = 3) -> Pixels:
-    """[frames, map, map], computed on the calling thread."""
-    track, previous = PriorTrack(info.input_size, info.map_size, span), None
-    for frame in frames:
-        grey = flow_input(frame)
-        motion: Future[Motion | None] = Future()
-        motion.set_result(None if previous is None else measure_motion(previous, grey))
-        track.add(motion)
-        previous = grey
-    return np.stack([track.next() for _ in frames])
+if TYPE_CHECKING:
+    from signrt.export.checkpoint import Checkpoint
 
 
 def decode(probabilities: NDArray[np.float32], info: ModelInfo, beam_width: int = 5) -> str:
@@ -38,7 +27,7 @@ def decode(probabilities: NDArray[np.float32], info: ModelInfo, beam_width: int 
 class Reference:
     """Plain PyTorch in FP32. Frames are already the model's square."""
 
-    def __init__(self, checkpoint: Checkpoint, device: str = "cpu") -> None:
+    def __init__(self, checkpoint: "Checkpoint", device: str = "cpu") -> None:
         self.info, self.device = checkpoint.info, device
         self.model = checkpoint.model if device == "cpu" else copy.deepcopy(checkpoint.model).to(device)
         self.normalise = Normalise(checkpoint.recipe)
@@ -46,6 +35,18 @@ class Reference:
     def window_features(self, window: Tensor) -> Tensor:
         features: Tensor = self.model.cnn(window)[len(window) // 2]
         return features
+
+    @torch.inference_mode()
+    def scores(self, frames: Pixels, priors: Pixels) -> Scores:
+        """Probabilities and attention for a clip under the given priors, [frames, cells]."""
+        features = self.model.cnn(self.normalise(torch.from_numpy(frames)).to(self.device))
+        weights = torch.from_numpy(priors).to(self.device, torch.float32)
+        hidden_states = self.model.hidden_states(features, weights)
+        earlier_states = [torch.zeros_like(hidden_states[0]), *hidden_states[:-1]]
+        cells = features.flatten(2).transpose(1, 2)
+        attention = torch.cat(list(map(self.model.attn_cell.attend, cells, weights, earlier_states)))
+        attention /= attention.sum(-1, keepdim=True)
+        return Scores(self.model.read(features, weights).cpu().numpy(), attention.cpu().numpy())
 
     @torch.inference_mode()
     def probabilities(

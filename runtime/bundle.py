@@ -1,14 +1,17 @@
 """A bundle: a folder of ONNX graphs with a manifest, which runs without PyTorch."""
 
+import logging
 import os
 from pathlib import Path
 from typing import NoReturn
 
 from signrt.runtime.backends.contract import Request
 from signrt.runtime.errors import BackendError, InputError
-from signrt.runtime.manifest import GraphEntry, Manifest
+from signrt.runtime.known_answers import KnownAnswers
+from signrt.runtime.manifest import AnswersEntry, FileEntry, GraphEntry, Manifest
 from signrt.runtime.storage import file_sha256
 
+log = logging.getLogger(__name__)
 MANIFEST_NAME = "manifest.json"
 ROLES = ("backbone", "step")
 
@@ -49,13 +52,40 @@ class Bundle:
             )
         return entry
 
-    def is_intact(self, entry: GraphEntry) -> bool:
+    def find_answers(self, precision: str) -> AnswersEntry | None:
+        """The known answers that a precision must reproduce: FP32's, except that INT8 has its own."""
+        computed_in = "int8" if precision == "int8" else "fp32"
+        return next((entry for entry in self.manifest.answers if entry.precision == computed_in), None)
+
+    @property
+    def no_answers_message(self) -> str:
+        return (
+            f"{self.folder} has no known answers, so its back end cannot be checked. "
+            f"Add them with `signrt export -m CHECKPOINT -o {self.folder}`, which keeps INT8 and labels."
+        )
+
+    def known_answers(self, precision: str) -> KnownAnswers | None:
+        entry = self.find_answers(precision)
+        if entry is None:
+            log.warning("%s", self.no_answers_message)
+            return None
+        return KnownAnswers.from_bytes(self.checked_path(entry).read_bytes())
+
+    def files_for(self, precision: str) -> list[FileEntry]:
+        """The graphs, and the known answers if there are any, that running in this precision reads."""
+        answers = self.find_answers(precision)
+        return [*(self.graph(role, precision) for role in ROLES), *([answers] if answers else [])]
+
+    def fingerprint(self, precision: str) -> dict[str, str]:
+        return {"model": repr(self.info)} | {entry.file: entry.sha256 for entry in self.files_for(precision)}
+
+    def is_intact(self, entry: FileEntry) -> bool:
         path = self.folder / entry.file
         if entry.file not in self._intact and path.is_file() and file_sha256(path) == entry.sha256:
             self._intact.add(entry.file)
         return entry.file in self._intact
 
-    def checked_path(self, entry: GraphEntry) -> Path:
+    def checked_path(self, entry: FileEntry) -> Path:
         path = self.folder / entry.file
         if not self.is_intact(entry):
             raise InputError(f"{path} is missing or damaged. Copy the bundle again, or export it again.")

@@ -8,7 +8,10 @@ from signrt.runtime.bundle import MANIFEST_NAME, Bundle
 from signrt.runtime.errors import InputError
 from signrt.runtime.storage import LOCK_NAME, cache_folder, folder_size, locked
 
-OUR_FILES = re.compile(r"(backbone|step)-.+\.(onnx|engine|engine\.json)|manifest\.json|[0-9a-f]{16}")
+OUR_FILES = re.compile(
+    r"(backbone|step)-.+\.(onnx|engine|engine\.json)|answers-.+\.npz|manifest\.json|[0-9a-f]{16}"
+)
+SHARED_FOLDERS = {"kernels": "compiled kernels", "checks": "records of passed known answers"}
 
 
 class Entry(NamedTuple):
@@ -18,7 +21,7 @@ class Entry(NamedTuple):
 
 
 def _folders() -> list[Path]:
-    patterns = (f"{pattern}/{LOCK_NAME}" for pattern in ("bundles/*", "engines/*", "kernels"))
+    patterns = (f"{pattern}/{LOCK_NAME}" for pattern in ("bundles/*", "engines/*", *SHARED_FOLDERS))
     return sorted(lock.parent for pattern in patterns for lock in cache_folder().glob(pattern))
 
 
@@ -30,7 +33,7 @@ def _our_files(folder: Path) -> list[Path]:
 
 def _describe(folder: Path) -> str:
     if folder.parent.name != "bundles":
-        return "compiled kernels" if folder.name == "kernels" else "engines of a read-only bundle"
+        return SHARED_FOLDERS.get(folder.name, "engines of a read-only bundle")
     try:
         manifest = Bundle(folder).manifest
     except InputError:

@@ -27,10 +27,27 @@ class GraphEntry:
 
 
 @dataclass(frozen=True)
+class AnswersEntry:
+    """A file of known answers. `precision` is the one that they were computed in."""
+
+    precision: str
+    file: str
+    sha256: str
+
+
+FileEntry = GraphEntry | AnswersEntry
+
+
+@dataclass(frozen=True)
 class Manifest:
     model: ModelInfo
     exported_from: dict[str, str]
     graphs: tuple[GraphEntry, ...]
+    answers: tuple[AnswersEntry, ...] = ()
+
+    @property
+    def files(self) -> tuple[FileEntry, ...]:
+        return (*self.graphs, *self.answers)
 
     def to_json(self) -> str:
         document = {"format": FORMAT, "version": VERSION, **asdict(self)}
@@ -46,7 +63,10 @@ class Manifest:
             version = _typed(document["version"], int)
             if version <= VERSION:
                 graphs = tuple(_graph(entry) for entry in _typed(document["graphs"], list))
-                return cls(_model(document["model"]), _typed(document["exported_from"], dict), graphs)
+                answers = tuple(_answers(entry) for entry in _typed(document.get("answers", []), list))
+                return cls(
+                    _model(document["model"]), _typed(document["exported_from"], dict), graphs, answers
+                )
         except (KeyError, TypeError, ValueError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise InputError(f"{name} is not a signrt manifest, or is damaged: {cause}.") from error
@@ -75,12 +95,22 @@ def _model(fields: Any) -> ModelInfo:
     )
 
 
+def _check_inside(file: str) -> None:
+    if PureWindowsPath(file).name != file:  # This flavour of path knows both kinds of separator.
+        raise ValueError(f"the file {file!r} is outside the bundle")
+
+
+def _answers(fields: Any) -> AnswersEntry:
+    entry = AnswersEntry(*(_typed(fields[key], str) for key in ("precision", "file", "sha256")))
+    _check_inside(entry.file)
+    return entry
+
+
 def _graph(fields: Any) -> GraphEntry:
     role, precision, file, sha256 = (
         _typed(fields[key], str) for key in ("role", "precision", "file", "sha256")
     )
-    if PureWindowsPath(file).name != file:  # This flavour of path knows both kinds of separator.
-        raise ValueError(f"the graph {file!r} is outside the bundle")
+    _check_inside(file)
     inputs, outputs = (
         tuple(
             TensorSpec(_typed(spec["name"], str), _typed(spec["dtype"], str), tuple(spec["shape"]))

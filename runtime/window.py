@@ -4,6 +4,7 @@ Only the cone of values that the centre depends on is computed. A value whose re
 is the same in every window that holds it, so it is computed once and kept.
 """
 
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import accumulate
 
@@ -48,10 +49,23 @@ class WindowPlanner:
         self._planned += 1
         return _window_plan(self._depths, self.margin, self._planned - self._clip_start > 2 * self.margin)
 
+    def plans_for_short_clip(self, length: int) -> Iterator[Plan]:
+        """Plans that pad a clip with zeros at every level, as streaming does, instead of with black frames.
+
+        A clip of at most `margin + 1` frames lies whole in each of its windows, and so gets streaming's result.
+        """
+        for newest in range(length + self.margin):
+            first = self.margin - newest  # The clip's first frame, as an offset from the window's centre.
+            yield _window_plan(self._depths, self.margin, first <= 0, range(first, first + length))
+
 
 @lru_cache(maxsize=64)
-def _window_plan(depths: tuple[int, ...], half: int, full: bool) -> Plan:
-    """Frames are named by their offset from the centre. Until the window is full, only shared values run."""
+def _window_plan(depths: tuple[int, ...], half: int, full: bool, clip: range | None = None) -> Plan:
+    """Frames are named by their offset from the centre. Until the window is full, only shared values run.
+
+    Offsets outside the window, or outside `clip` if there is one, read as zeros.
+    """
+    readable = {offset for offset in range(-half, half + 1) if clip is None or offset in clip}
     reaches = list(accumulate(depth // 2 for depth in depths))
     taps: list[Table] = []
     keep = []
@@ -67,6 +81,6 @@ def _window_plan(depths: tuple[int, ...], half: int, full: bool) -> Plan:
         newest_shared = [shared] if shared >= 0 and (full or not is_last) else []
         new = newest_shared + [offset for offset in range(-cone, cone + 1) if full and abs(offset) > shared]
         neighbours = range(-(depth // 2), depth // 2 + 1)
-        rows = [[position[row + tap] if abs(row + tap) <= half else 0 for tap in neighbours] for row in new]
+        rows = [[position[row + tap] if row + tap in readable else 0 for tap in neighbours] for row in new]
         taps.append(np.array(rows, np.int32).reshape(-1, depth))
     return Plan(1, tuple(taps), tuple(np.array(table, np.int32) for table in keep))

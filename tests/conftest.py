@@ -17,6 +17,7 @@ from signrt.export.synthetic import synthetic_clip
 from signrt.runtime import Recognizer, SignrtError
 from signrt.runtime.gpu.driver import find_gpu
 from tests.plain_gestures import seeded_gesture_net
+from tests.release import Release
 from tests.support import SIZE, SMALL_KERAS, Outcome, read_frames, run_process, write_video
 
 settings.register_profile(
@@ -174,6 +175,16 @@ def simulate(monkeypatch, tmp_path):
         return simulation
 
     return install
+
+
+@pytest.fixture(scope="session")
+def released(scratch):
+    """The first release, taken from git. CI must have the history."""
+    release = Release.check_out(scratch / "released")
+    if release is None:
+        assert not os.environ.get("CI"), "The repository's history is missing"
+        pytest.skip("needs the repository's history")
+    return release
 
 
 @pytest.fixture(scope="session")

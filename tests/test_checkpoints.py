@@ -130,7 +130,7 @@ def test_a_conf_file_gives_another_alphabet_size_and_normalisation(signrt, clip,
     conf.write_bytes("\r\n".join(lines).encode("utf-8-sig"))
     arguments = ["--conf", conf, "--probs", tmp_path / "p.npy", "--format", "json", "--device", "cpu"]
     assert set(json.loads(signrt("transcribe", video, *arguments).succeeded().out)["text"]) <= set("%é;#")
-    from signrt.export.reference import clip_priors
+    from signrt.export.plain_priors import clip_priors
 
     priors = torch.from_numpy(clip_priors(clip, prepare(tmp_path / "model.pth", conf=conf).info)).float()
     expected = model(torch.from_numpy(clip).permute(0, 3, 1, 2) / 255 - 0.5, priors)

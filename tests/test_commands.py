@@ -102,7 +102,7 @@ def test_verify(signrt, tiny, tiny_checkpoint, bundle, video):
     assert "(reference '" in signrt("verify", video, "-m", tiny.path, "--window", "5").succeeded().out
     assert "limit 0.01" in signrt("verify", "-m", tiny.path, "--precision", "fp16").succeeded().out
     signrt("verify", "-m", bundle, "--checkpoint", tiny.path).succeeded()
-    signrt("verify", "-m", bundle).refused("--checkpoint")
+    signrt("verify", video, "-m", bundle).refused("--checkpoint")
     signrt("verify", "-m", bundle, "--checkpoint", tiny_checkpoint(2)).refused("was not exported from")
 
 

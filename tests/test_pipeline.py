@@ -211,7 +211,10 @@ def test_one_bad_source_leaves_the_others_whole(recognizer, oracle, clip):
         assert_close(result.probabilities, oracle.probabilities(clip[:count]), EXACT)
 
 
-def test_fp16_overflow_is_an_error(tiny, clip, tmp_path):
+def test_fp16_overflow_is_an_error(tiny, clip, tmp_path, monkeypatch):
+    """A clip can overflow although the known answers did not."""
+    monkeypatch.setattr("signrt.runtime.backends.self_check.run_trials", lambda *arguments: [])
+    monkeypatch.setenv("SIGNRT_CACHE", str(tmp_path / "cache"))
     tensors = torch.load(tiny.path)
     tensors["cnn.layer4.bn.weight"] *= 1e5
     torch.save(tensors, tmp_path / tiny.path.name)

@@ -10,14 +10,16 @@ import torch
 
 from signrt.bench.accuracy import Errors
 from signrt.export import prepare
+from signrt.export.plain_priors import clip_priors
 from signrt.export.recipe import ALPHABET
-from signrt.export.reference import Reference, clip_priors, decode
+from signrt.export.reference import Reference, decode
 from signrt.export.verify import FP16_MAX, watch_activations
 from signrt.runtime import Recognizer
 from signrt.runtime.alignment import align
-from signrt.runtime.backends.choice import Choice
+from signrt.runtime.backends.choice import Choice, choose_backend
 from signrt.runtime.backends.contract import Request
 from signrt.runtime.backends.onnx_runtime import OnnxRuntimeBackend, import_onnxruntime
+from signrt.runtime.backends.self_check import ERROR_LIMITS
 from signrt.runtime.signature import ModelInfo
 from tests.support import KEEP, as_tensor_cores_convolve, assert_close
 
@@ -59,7 +61,10 @@ def test_true_half_precision(name, published, hand, expected, monkeypatch):
     """The CPU provider above computes in FP32. These are the modules that its graphs came from, in half."""
     if name != "reader":  # The most sensitive one keeps PyTorch's own kernel, which is slow on a CPU.
         monkeypatch.setattr(torch.nn.functional, "conv2d", as_tensor_cores_convolve)
-    with Recognizer(prepare(published(name)), backend="torch", device="cpu", precision="fp16") as recognizer:
+    choice = choose_backend(prepare(published(name)), "torch", "cpu", "fp16", None, None, recheck=True)
+    (known_answers,) = choice.trials
+    assert 5 * known_answers.error <= ERROR_LIMITS["fp16"]
+    with Recognizer(choice) as recognizer:
         assert_close(recognizer.transcribe(hand, KEEP).probabilities, expected[name], 1e-2)
 
 

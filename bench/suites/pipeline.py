@@ -9,7 +9,7 @@ from time import process_time
 from signrt.bench.arena import Arena, rate, with_ratios
 from signrt.bench.bare import idle_recognizer
 from signrt.bench.report import BASELINE, Row
-from signrt.export.reference import clip_priors
+from signrt.export.plain_priors import clip_priors
 from signrt.runtime import Recognizer, Settings
 from signrt.runtime.motion import farneback, flow_input
 from signrt.runtime.sources.frames import to_model_square

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from signrt.export.answers import classifier_answers
 from signrt.export.classifiers.keras_config import read_network
 from signrt.export.classifiers.keras_model import KerasModel, load_keras
 from signrt.export.exportable import Exportable, require_packages
@@ -15,6 +16,7 @@ from signrt.runtime.classify.families import GESTURES
 from signrt.runtime.classify.prediction import numbered_classes
 from signrt.runtime.classify.preparation import Shape, Values
 from signrt.runtime.errors import InputError
+from signrt.runtime.known_answers import KnownAnswers
 from signrt.runtime.signature import ModelInfo
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from signrt.export.graphs import Graph
 
 SHARED_SOURCES = (
+    "answers.py",
     "graphs.py",
     "half.py",
     "streaming.py",
@@ -40,6 +43,10 @@ class ClassifierCheckpoint(Exportable):
     @abstractmethod
     def _split(self) -> "tuple[nn.Module, nn.Module]":
         """A new encoder and head."""
+
+    @cached_property
+    def answers(self) -> KnownAnswers:
+        return classifier_answers(self.info, self.plain_probabilities)
 
     def graphs(self, precision: str) -> "dict[str, Graph]":
         info = self.info

@@ -15,7 +15,7 @@ from unittest.mock import patch
 from signrt.runtime import Settings, SignrtError, Transcript
 from signrt.runtime.backends.choice import Model
 from signrt.runtime.backends.contract import usable_cores
-from signrt.runtime.bundle import MANIFEST_NAME, ROLES, Bundle
+from signrt.runtime.bundle import MANIFEST_NAME, Bundle
 from signrt.runtime.errors import BackendError, InputError
 from signrt.runtime.sources.opening import Input, open_source
 from signrt.runtime.transcript import Result, UnreadableSource
@@ -210,8 +210,10 @@ def _share_cores(nodes: list[Any], on_gpu: bool, threads: int | None) -> tuple[i
 
 
 def _graph_files(bundle: Bundle, precision: str) -> dict[str, bytes]:
-    entries = tuple(bundle.graph(role, precision) for role in ROLES)
-    manifest = replace(bundle.manifest, graphs=entries).to_json().encode()
+    entries = bundle.files_for(precision)
+    graphs = tuple(entry for entry in bundle.manifest.graphs if entry in entries)
+    answers = tuple(entry for entry in bundle.manifest.answers if entry in entries)
+    manifest = replace(bundle.manifest, graphs=graphs, answers=answers).to_json().encode()
     return {entry.file: bundle.checked_path(entry).read_bytes() for entry in entries} | {
         MANIFEST_NAME: manifest
     }

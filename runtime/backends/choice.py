@@ -3,11 +3,14 @@
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
 from signrt.runtime.backends.contract import Backend, Request
+from signrt.runtime.backends.known_runs import Trial
 from signrt.runtime.backends.onnx_runtime import OnnxRuntimeBackend, import_onnxruntime
+from signrt.runtime.backends.self_check import AnswerSource, WrongAnswersError, check_backend
 from signrt.runtime.backends.tensor_rt import open_tensorrt
 from signrt.runtime.bundle import Bundle
 from signrt.runtime.classify.families import gpu_precision
@@ -23,7 +26,7 @@ CPU_BACKENDS = ("onnxruntime", "torch")
 
 
 @runtime_checkable
-class Model(Protocol):
+class Model(AnswerSource, Protocol):
     """A bundle, or a checkpoint from `signrt.export.prepare`."""
 
     family: str
@@ -38,14 +41,25 @@ class Choice:
     name: str
     precision: str
     backend: Backend
+    trials: tuple[Trial, ...] = ()  # Of the known answers, if they ran at this start.
 
     def __str__(self) -> str:
         return f"{self.name} on {self.backend.device_name}, {self.precision}"
 
 
 def choose_backend(
-    model: Model, name: str, device: str, precision: str, window: int | None, threads: int | None
+    model: Model,
+    name: str,
+    device: str,
+    precision: str,
+    window: int | None,
+    threads: int | None,
+    recheck: bool = False,
 ) -> Choice:
+    """The first back end that starts and reproduces the model's known answers.
+
+    With `recheck`, the answers run even if they have passed before, and a wrong one ends the search.
+    """
     _check_choice("back end", name, GPU_BACKENDS)
     _check_choice("precision", precision, (*PRECISIONS, "int8"))
     if window is not None:
@@ -53,17 +67,38 @@ def choose_backend(
     if model.family != SPELLER and (window is not None or precision == "int8"):
         raise InputError("Window mode and INT8 are for MiCT-RANet alone.")
     failures: list[str] = []
-    asked = Request(None, precision, window, threads)
+    asked = Request(None, precision, window, threads, recheck)
     for candidate, request in _candidates(name, device, asked, gpu_precision(model.family), failures):
         try:
-            backend = _open(model, candidate, request)
+            choice = _open_checked(model, candidate, request)
         except BackendError as error:
             failures.append(f"{candidate} on the {'CPU' if request.gpu is None else 'GPU'}: {error}")
+            if recheck and isinstance(error, WrongAnswersError):
+                break
             continue
         for failure in failures:
             log.warning("Not using %s", failure)
-        return Choice(candidate, request.precision, backend)
+        return choice
     raise BackendError("Cannot use " + "\nCannot use ".join(failures))
+
+
+def recheck_backend(
+    bundle: Bundle,
+    *,
+    backend: str = "auto",
+    device: str = "auto",
+    precision: str = "auto",
+    window: int | None = None,
+    threads: int | None = None,
+) -> Choice:
+    """Run a bundle's known answers now. The back end in the result is closed again."""
+    if precision == "int8":
+        bundle.graph("backbone", precision)  # Its absence has the more useful message.
+    if bundle.find_answers(precision) is None:
+        raise InputError(bundle.no_answers_message)
+    choice = choose_backend(bundle, backend, device, precision, window, threads, recheck=True)
+    choice.backend.close()
+    return choice
 
 
 def _check_choice(what: str, value: str, allowed: tuple[str, ...]) -> None:
@@ -105,10 +140,23 @@ def _candidates(
         yield from ((backend, request) for backend in CPU_BACKENDS if name in ("auto", backend))
 
 
-def _open(model: Model, name: str, request: Request) -> Backend:
+def _open_checked(model: Model, name: str, request: Request) -> Choice:
+    backend, source = _open(model, name, request)
+    with ExitStack() as on_failure:
+        on_failure.callback(backend.close)
+        trials = check_backend(backend, request, source)
+        on_failure.pop_all()
+    return Choice(name, request.precision, backend, tuple(trials))
+
+
+def _open(model: Model, name: str, request: Request) -> tuple[Backend, AnswerSource]:
     """Each library is imported first, so that a missing one costs no export."""
     if name == "torch":
-        return model.open_torch(request)
+        return model.open_torch(request), model
     if name == "tensorrt":
-        return open_tensorrt(import_tensorrt(), model.bundle(request.precision), request)
-    return OnnxRuntimeBackend(import_onnxruntime(request), model.bundle(request.precision), request)
+        trt = import_tensorrt()
+        bundle = model.bundle(request.precision)
+        return open_tensorrt(trt, bundle, request), bundle
+    ort = import_onnxruntime(request)
+    bundle = model.bundle(request.precision)
+    return OnnxRuntimeBackend(ort, bundle, request), bundle

@@ -31,6 +31,7 @@ class Request:
     precision: str
     window: int | None = None
     threads: int | None = None  # None leaves it to the library, which counts physical cores.
+    recheck: bool = False  # Run the known answers even if they have passed before.
 
     def layouts(self, info: ModelInfo) -> tuple[Layout, ...]:
         """From the smallest to the largest."""
@@ -82,6 +83,7 @@ class Backend(Protocol):
     info: ModelInfo
     layouts: tuple[Layout, ...]
     device_name: str
+    environment: dict[str, str]  # The libraries and hardware that its arithmetic depends on.
     overlap: int  # How many runs may be left unfinished while the next is prepared.
 
     def open_lane(self) -> Lane: ...

@@ -1,8 +1,9 @@
 """What a user would do alone: export the plain Conv3d backbone, and keep the rest of the original's loop."""
 
 import copy
+import weakref
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,7 +17,8 @@ from signrt.export.reference import Reference
 from signrt.runtime.backends.contract import Request
 from signrt.runtime.backends.onnx_runtime import import_onnxruntime, open_session
 from signrt.runtime.gpu.compiler import ShapeRange, compile_engine, targets_for_gpu
-from signrt.runtime.gpu.driver import find_gpu
+from signrt.runtime.gpu.driver import Context, CudaStream, find_gpu
+from signrt.runtime.gpu.execution import LoadedEngine
 from signrt.runtime.gpu.tensorrt_api import import_tensorrt
 from signrt.runtime.signature import Signature, TensorSpec
 
@@ -81,28 +83,30 @@ def _onnxruntime(path: Path, request: Request) -> Backbone:
 
 
 def _tensorrt(path: Path, reference: Reference, request: Request, lengths: list[int]) -> Backbone:
-    trt, size = import_tensorrt(), reference.info.input_size
+    gpu = find_gpu(request.gpu or 0)
+    trt = import_tensorrt(gpu=gpu.number)
+    size = reference.info.input_size
     shapes = ShapeRange(
         *((n, 3, size, size) for n in (min(lengths), sum(lengths) // len(lengths), max(lengths)))
     )
-    with torch.cuda.device(request.gpu):
-        serialized = compile_engine(
-            trt, path, {"frames": shapes}, targets_for_gpu(trt, find_gpu(request.gpu or 0))[0]
-        )
-        runtime = trt.check(trt.construct("Runtime"), "start")
-        engine = trt.check(runtime.deserialize_cuda_engine(serialized), "load the plain backbone")
-        context = trt.check(engine.create_execution_context(), "prepare the plain backbone")
-        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
 
     def run(frames: Tensor) -> Tensor:
         features = _features_like(frames)
-        with torch.cuda.device(request.gpu):
-            trt.check(context.set_input_shape("frames", tuple(frames.shape)), "take this clip length")
-            for name, tensor in (("frames", frames), ("features", features)):
-                trt.check(context.set_tensor_address(name, tensor.data_ptr()), f"bind {name}")
-            stream.wait_stream(torch.cuda.current_stream())
-            trt.run(context, stream.cuda_stream, "the plain backbone")
+        with cuda.current():
+            engine.set_input_shape("frames", tuple(frames.shape))
+            engine.bind({"frames": frames.data_ptr(), "features": features.data_ptr()})
+            torch_stream.wait_stream(torch.cuda.current_stream(gpu.number))
+            engine.enqueue()
             stream.synchronize()
         return features
 
+    with ExitStack() as cleanup:
+        cuda = cleanup.enter_context(closing(Context(gpu.number)))
+        with cuda.current():
+            stream = CudaStream(cuda)
+            torch_stream = torch.cuda.ExternalStream(stream.handle, gpu.number)  # type: ignore[no-untyped-call]
+            engine = LoadedEngine(trt, stream, "the plain backbone")
+            engine.load(compile_engine(trt, path, {"frames": shapes}, targets_for_gpu(trt, gpu)[0]))
+            engine.prepare()
+        weakref.finalize(run, cleanup.pop_all().close)
     return run

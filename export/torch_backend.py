@@ -1,13 +1,14 @@
 """The PyTorch back end: eager on the CPU, and CUDA graphs under the stream scheduler on a GPU."""
 
+import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from signrt.export.graphs import Graph
 from signrt.runtime import probes
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from signrt.export.exportable import Exportable
 
 WARM_UP_RUNS = 3  # What PyTorch's notes on CUDA graphs advise.
+RESTORE_ATTEMPTS = 5  # Each is a capture so short that it is hardly ever invalidated.
+_flags_lock = threading.RLock()  # PyTorch's flags belong to the whole process.
 
 
 def open_torch(checkpoint: "Exportable", request: Request) -> Backend:
@@ -95,9 +98,34 @@ class EagerLane:
         return lambda: scores
 
 
-def exact_cudnn() -> Any:
-    """cuDNN with its kernel search on and TF32, which would pass for FP32, off."""
-    return torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False)
+@contextmanager
+def exact_cudnn() -> Iterator[None]:
+    """cuDNN with its kernel search on, and TF32, which would pass for FP32, off for it and for products.
+
+    `torch.backends.cudnn.flags` cannot do this: it reads `allow_tf32`, which raises an error once the host
+    program has set any `fp32_precision`.
+    """
+    cudnn: Any = torch.backends.cudnn
+    changes: list[tuple[Any, str, object]] = [(cudnn, "enabled", True), (cudnn, "benchmark", True)]
+    with _flags_lock, ExitStack() as restore:
+        for operation in (cudnn.conv, torch.backends.cuda.matmul):
+            if operation.fp32_precision == "tf32":
+                changes.append((operation, "fp32_precision", "ieee"))
+        for owner, flag, value in changes:
+            restore.callback(setattr, owner, flag, getattr(owner, flag))
+            setattr(owner, flag, value)
+        yield
+
+
+def move_to_device(module: nn.Module, device: torch.device) -> None:
+    """Tensor cores want channels last, and a convolution follows its weights' layout.
+
+    `Module.to` would try that layout on 3D kernels too, and fail. A v2 model's blocks hold some.
+    """
+    module.to(device)
+    for parameter in module.parameters():
+        if parameter.ndim == 4:
+            parameter.data = parameter.data.to(memory_format=torch.channels_last)
 
 
 def device_view(address: int, tensor: FixedTensor, device: torch.device) -> Tensor:
@@ -116,6 +144,7 @@ class TorchExecutor:
         self._graphs, self._device = graphs, torch.device("cuda", gpu)
         cudnn_version = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
         self.environment = {"PyTorch": str(torch.__version__), "cuDNN": str(cudnn_version)}
+        self._roles_on_device: set[str] = set()
         self._captured: list[torch.cuda.CUDAGraph] = []
         self._pools: dict[int, Any] = {}  # Graphs of one stream never overlap, so they can share memory.
 
@@ -126,6 +155,8 @@ class TorchExecutor:
                 external = torch.cuda.ExternalStream(stream.handle)  # type: ignore[no-untyped-call]
                 with torch.cuda.stream(external):
                     yield
+        except BackendError:
+            raise
         except torch.OutOfMemoryError as error:
             raise BackendError(f"The GPU ran out of memory. {OUT_OF_MEMORY_ADVICE}") from error
         except RuntimeError as error:
@@ -135,38 +166,38 @@ class TorchExecutor:
         return self._graphs[role].signature
 
     def load(self, program: Program, addresses: Mapping[str, int], stream: CudaStream) -> Work:
-        graph = self._graphs[program.role]
-        tensors = graph.signature.fixed(program.dimensions)
-
-        @torch.no_grad()
-        def enqueue() -> None:
-            with exact_cudnn():
-                for name, value in module(inputs).items():
-                    views[name].copy_(value)
-
+        signature = self.signature(program.role)
+        tensors = signature.fixed(program.dimensions)
         with self._on(stream):
-            # Tensor cores want channels last; a convolution follows its weights' layout.
-            module = graph.module.to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            # Programs share their role's weights, which must stay where a captured graph last saw them.
+            if program.role not in self._roles_on_device:
+                move_to_device(self._graphs[program.role].module, self._device)
+                self._roles_on_device.add(program.role)
             views = {
                 name: device_view(address, tensors[name], self._device) for name, address in addresses.items()
             }
-            inputs = {spec.name: views[spec.name] for spec in graph.signature.inputs}
-            for _ in range(WARM_UP_RUNS):
-                enqueue()
+        inputs = {spec.name: views[spec.name] for spec in signature.inputs}
+
+        # It chooses its own stream, because it is called directly if its capture fails.
+        def enqueue() -> None:
+            no_autocast = torch.autocast(self._device.type, enabled=False)
+            with self._on(stream), torch.no_grad(), no_autocast, exact_cudnn():
+                for name, value in self._graphs[program.role].module(inputs).items():
+                    views[name].copy_(value)
+
+        for _ in range(WARM_UP_RUNS):
+            enqueue()
         stream.synchronize()
         return enqueue
 
     def capture(self, stream: CudaStream, work: Work) -> Work:
         # PyTorch must do the capturing, because its allocator has to reserve the graph's memory.
         with self._on(stream):
-            graph = torch.cuda.CUDAGraph()
-            pool = self._pools.setdefault(stream.handle, torch.cuda.graph_pool_handle())
-            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
             try:
-                work()
-            finally:
-                graph.capture_end()
-            self._captured.append(graph)
+                graph = self._capture(stream, work)
+            except BaseException:
+                self._restore_generator(stream)
+                raise
             external = torch.cuda.current_stream()
 
         def replay() -> None:
@@ -175,7 +206,45 @@ class TorchExecutor:
 
         return replay
 
+    def _capture(self, stream: CudaStream, work: Callable[[], object]) -> torch.cuda.CUDAGraph:
+        graph = torch.cuda.CUDAGraph()
+        pool = self._pools.setdefault(stream.handle, torch.cuda.graph_pool_handle())
+        try:
+            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+            work()
+        except BaseException:
+            # The stream is unusable until the capture ends. That may fail too, but says less about the cause.
+            with suppress(RuntimeError):
+                self._end_capture(graph, stream)
+            raise
+        self._end_capture(graph, stream)
+        return graph
+
+    def _restore_generator(self, stream: CudaStream) -> None:
+        """A failed capture leaves the device's random generator in capture mode, until another succeeds.
+
+        Until then the host program gets no random numbers, and in some versions no graph replays.
+        """
+        for _ in range(RESTORE_ATTEMPTS):
+            with suppress(RuntimeError):
+                self._capture(stream, lambda: torch.zeros(1, device=self._device))
+                return
+
+    def _end_capture(self, graph: torch.cuda.CUDAGraph, stream: CudaStream) -> None:
+        self._captured.append(graph)
+        try:
+            graph.capture_end()
+        except RuntimeError:
+            # Before its pull request 180395, PyTorch's allocator went on recording into the pool of a failed
+            # capture, and later aborted the process. Newer versions have stopped already, and refuse this call.
+            pool = self._pools.pop(stream.handle)
+            with suppress(RuntimeError):
+                torch._C._cuda_endAllocateToPool(self._device.index, pool)
+            raise
+
     def close(self) -> None:
         while self._captured:
             self._captured.pop().reset()
         self._graphs = {}
+        # PyTorch would keep the freed memory for our streams, which are about to be destroyed.
+        torch.cuda.empty_cache()

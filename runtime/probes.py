@@ -12,6 +12,7 @@ from signrt.runtime.backends.onnx_runtime import import_onnxruntime, open_sessio
 from signrt.runtime.errors import BackendError
 from signrt.runtime.gpu.compiler import compile_engine, targets_for_gpu
 from signrt.runtime.gpu.driver import Context, CudaStream, Gpu
+from signrt.runtime.gpu.execution import LoadedEngine
 from signrt.runtime.gpu.tensorrt_api import TensorRt
 
 GRAPH = Path(__file__).with_name("probe.onnx")
@@ -34,21 +35,17 @@ def probe_onnxruntime(gpu: int | None) -> str:
 def probe_tensorrt(trt: TensorRt, gpu: Gpu) -> str:
     with closing(Context(gpu.number)) as cuda, cuda.current():
         serialized = compile_engine(trt, GRAPH, {"input": INPUT.shape}, targets_for_gpu(trt, gpu)[0])
-        runtime = trt.check(trt.construct("Runtime"), "start")
-        engine = trt.check(runtime.deserialize_cuda_engine(serialized), "load a test engine")
-        context = trt.check(engine.create_execution_context(), "prepare a test engine")
+        stream = CudaStream(cuda)
+        engine = LoadedEngine(trt, stream, "a test engine")
+        engine.load(serialized)
+        engine.prepare()
         addresses = {name: cuda.device_memory(INPUT.nbytes) for name in ("input", "output")}
-        for name, address in addresses.items():
-            trt.check(context.set_tensor_address(name, address), f"bind {name}")
-        stream, host = (
-            CudaStream(cuda),
-            cuda.pinned_memory(INPUT.nbytes).view(INPUT.dtype).reshape(INPUT.shape),
-        )
+        engine.bind(addresses)
+        host = cuda.pinned_memory(INPUT.nbytes).view(INPUT.dtype).reshape(INPUT.shape)
         host[:] = INPUT
         stream.upload(addresses["input"], host)
-        trt.run(context, stream.handle, "a test engine")
+        engine.enqueue()
         stream.download(host, addresses["output"])
         stream.synchronize()
-        del context, engine, runtime  # They must go before their CUDA context does.
         check_doubled(host.copy())
     return f"{trt.name} {trt.version} built and ran a test engine"

@@ -1,7 +1,9 @@
 """Run with `pytest -m gpu`. Each back end whose library is installed must work."""
 
 import importlib.util
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -82,6 +84,30 @@ def test_a_host_program_s_cuda_survives(backend):
         with on_gpu(SeededCheckpoint(), backend) as recognizer:
             assert recognizer.transcribe(synthetic_clip(3, 224)).frames == 3
     assert (before * 2).tolist() == [0, 2, 4, 6]
+
+
+def test_a_host_thread_that_synchronises_the_device_does_not_stop_a_load(backend):
+    if not torch.cuda.is_available():
+        pytest.skip("needs PyTorch for CUDA")
+    checkpoint = SeededCheckpoint()
+    clip = synthetic_clip(12, 224)
+    loaded = threading.Event()
+
+    def synchronise():
+        while not loaded.wait(0.05):
+            with suppress(RuntimeError):  # CUDA refuses the call that meets a capture, too.
+                torch.cuda.synchronize()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(synchronise)
+        try:
+            recognizer = on_gpu(checkpoint, backend)
+        finally:
+            loaded.set()
+    with recognizer:
+        found = recognizer.transcribe(clip, KEEP).probabilities
+    assert_close(found, Reference(checkpoint).probabilities(clip), 1e-2)
+    assert torch.rand(4, device="cuda").shape == (4,)  # A failed capture can leave the generator unusable.
 
 
 def test_the_classifiers(backend, tmp_path):

@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from signrt.export import prepare
+from signrt.export.reference import Reference
 from signrt.runtime import Recognizer, SignrtError
 from signrt.runtime.storage import file_sha256
 from tests.support import KEEP, assert_close
@@ -47,7 +49,7 @@ def test_results_hold_in_every_order_and_nothing_leaks(seed, simulate, bundle, w
 def test_removing_any_one_wait_is_caught(simulate, bundle, workload):
     driver = simulate().driver
     check_workload(bundle, workload)
-    assert len(driver.waits) == 5
+    assert len(driver.waits) == 6  # Two for staging, one for each slot's features, and the host's.
 
     def goes_wrong(wait, seed):
         simulate(seed).driver.ignored_wait = wait
@@ -124,6 +126,18 @@ def test_the_torch_back_end_runs_on_the_same_scheduler(
     assert driver.leaks() == 0
 
 
+@pytest.mark.parametrize(("backend", "rtx"), [("tensorrt", True), ("tensorrt", False), ("torch", True)])
+def test_the_second_generation_runs(backend, rtx, simulate, monkeypatch, tiny_checkpoint, clip):
+    driver = simulate(seed=6, rtx=rtx).driver
+    if backend == "torch":  # The exporter must not believe that PyTorch has CUDA.
+        torch_cuda.install(monkeypatch, driver)
+    checkpoint = prepare(tiny_checkpoint(2))
+    clips = [clip[:35], clip[3:4]]
+    expected = [Reference(checkpoint).probabilities(frames) for frames in clips]
+    check_workload(checkpoint, (clips, expected), backend=backend)
+    assert driver.leaks() == 0
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -133,6 +147,7 @@ def test_the_torch_back_end_runs_on_the_same_scheduler(
         "create_runtime_cache",
         "set_runtime_cache",
         "create_execution_context",
+        "set_device_memory",
         "set_tensor_address",
         "execute_async_v3",
         "only_logged",
@@ -141,9 +156,11 @@ def test_the_torch_back_end_runs_on_the_same_scheduler(
 def test_each_tensorrt_failure_is_reported_and_cleaned_up(call, simulate, bundle):
     simulation = simulate()
     simulation.faults.add(call)
-    with pytest.raises(SignrtError, match=f"could not .* simulated fault in {call}"):
+    with pytest.raises(SignrtError, match=f"could not .* simulated fault in {call}") as failure:
         Recognizer(bundle, backend="tensorrt")
-    assert simulation.driver.leaks() == 0
+    # Whoever holds the error must not be holding objects whose CUDA context has gone.
+    assert failure.value.__traceback__ is not None
+    assert (simulation.driver.leaks(), len(simulation.live)) == (0, 0)
 
 
 @pytest.mark.parametrize(

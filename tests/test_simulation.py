@@ -2,8 +2,12 @@
 
 import enum
 import inspect
+import mmap
 import re
+from importlib import import_module
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -46,7 +50,7 @@ def test_tensorrt_names_and_signatures(tensorrt_rtx):
         for name, value in vars(tensorrt).items()
         if inspect.isclass(value) and value.__module__ == tensorrt.__name__ and name != "Simulation"
     }
-    assert len(classes) == 16
+    assert len(classes) == 18
     for name, simulated in classes.items():
         real = getattr(tensorrt_rtx, name)
         members = simulated.__members__ if issubclass(simulated, enum.Enum) else vars(simulated)
@@ -61,6 +65,21 @@ def test_tensorrt_names_and_signatures(tensorrt_rtx):
                 )
     for name, value in tensorrt.ILogger.Severity.__members__.items():
         assert int(getattr(tensorrt_rtx.ILogger.Severity, name)) == value
+
+
+def test_the_rules_quote_the_real_library(tensorrt_rtx):
+    folder = Path(import_module("tensorrt_rtx_libs").__file__).parent
+    library = max(folder.iterdir(), key=lambda path: path.stat().st_size)
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        assert [text for text in tensorrt.ERRORS.values() if content.find(text.encode()) < 0] == []
+
+
+def test_new_memory_is_neither_a_number_nor_an_index():
+    driver = SimulatedDriver()
+    memory = driver.view(int(driver.cuMemAlloc(8)), 8)
+    assert np.isnan(memory.view(np.float16)).all()
+    assert np.isnan(memory.view(np.float32)).all()
+    assert (memory.view(np.int32) > 1e9).all()
 
 
 def test_torch_graph_capture_signature():

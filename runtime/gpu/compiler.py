@@ -1,6 +1,7 @@
 """Compiles one ONNX graph to a TensorRT engine."""
 
 import re
+import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,6 +65,15 @@ def compile_engine(
     trt: TensorRt, graph: Path, shapes: Mapping[str, Shape | ShapeRange], target: Target
 ) -> Any:
     """The serialised engine, for inputs of these shapes. Precision is whatever the graph's types say."""
+    try:
+        return _build(trt, graph, shapes, target)
+    except BaseException as error:
+        # The builder holds CUDA resources, and the traceback would keep it alive after its context has gone.
+        traceback.clear_frames(error.__traceback__)
+        raise
+
+
+def _build(trt: TensorRt, graph: Path, shapes: Mapping[str, Shape | ShapeRange], target: Target) -> Any:
     api = trt.api
     builder = trt.check(trt.construct("Builder"), "create a builder")
     flags = 1 << int(api.NetworkDefinitionCreationFlag.STRONGLY_TYPED)
@@ -84,7 +94,7 @@ def compile_engine(
     config.clear_flag(api.BuilderFlag.TF32)
     config.max_aux_streams = 0  # The scheduler already overlaps work, and these would add waits.
     if trt.is_rtx:
-        config.set_flag(api.BuilderFlag.REQUIRE_USER_ALLOCATION)  # Needed for stream capture.
+        config.set_flag(api.BuilderFlag.REQUIRE_USER_ALLOCATION)  # It guarantees that capture works.
     if target.capability is not None:
         config.num_compute_capabilities = 1
         capability = getattr(api.ComputeCapability, target.capability)

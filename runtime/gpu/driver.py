@@ -3,7 +3,7 @@
 import ctypes
 import importlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -107,6 +107,7 @@ class Context:
         self._device = self.call("cuDeviceGet", number)
         self._handle = self.call("cuDevicePrimaryCtxRetain", self._device)
         self._owned = ExitStack()
+        self.streams: list[CudaStream] = []
 
     @contextmanager
     def current(self) -> Iterator[None]:
@@ -119,6 +120,10 @@ class Context:
     def own(self, handle: Any, release: str) -> Any:
         self._owned.callback(self.call, release, handle)
         return handle
+
+    def on_close(self, release: Work) -> None:
+        """Have `close` call this, with the context current and its streams idle. The latest goes first."""
+        self._owned.callback(release)
 
     def device_memory(self, size: int) -> int:
         return int(self.own(self.call("cuMemAlloc", size), "cuMemFree")) if size else 0
@@ -136,21 +141,48 @@ class Context:
 
     def close(self) -> None:
         try:
-            with self.current():
-                self._owned.close()
+            with self.current(), self._beside_captures(), self._owned:
+                for stream in self.streams:
+                    stream.synchronize()
         finally:
             self.call("cuDevicePrimaryCtxRelease", self._device)
+
+    @contextmanager
+    def _beside_captures(self) -> Iterator[None]:
+        """CUDA forbids freeing memory during a capture, unless the thread declares the two unrelated.
+
+        The garbage collector can close a dropped model at any moment, even inside another model's capture.
+        """
+        relaxed = self.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        previous = self.call("cuThreadExchangeStreamCaptureMode", relaxed)
+        try:
+            yield
+        finally:
+            self.call("cuThreadExchangeStreamCaptureMode", previous)
 
 
 class CudaStream:
     """Like allocations, transfers of no bytes are left out: a classifier has no priors and no memory."""
 
     def __init__(self, context: Context, urgent: bool = False) -> None:
-        self._context, self._call = context, context.call
+        self.context, self._call = context, context.call
         flags = int(context.api.CUstream_flags.CU_STREAM_NON_BLOCKING)
         created = self._call("cuStreamCreateWithPriority", flags, -1 if urgent else 0)
         self._stream = context.own(created, "cuStreamDestroy")
         self.handle = int(created)
+        self._scratch_address = 0
+        self._scratch_size = 0
+        context.streams.append(self)
+
+    def scratch_memory(self, size: int) -> int:
+        """The address of device memory for work that needs it only while it runs on this stream.
+
+        Work on one stream never overlaps, so callers share one block if the largest asks first.
+        """
+        if size > self._scratch_size:
+            self._scratch_address = self.context.device_memory(size)
+            self._scratch_size = size
+        return self._scratch_address
 
     def wait(self, event: Any) -> None:
         self._call("cuStreamWaitEvent", self._stream, event, 0)
@@ -179,11 +211,18 @@ class CudaStream:
     def capture(self, work: Work) -> Work:
         """Record what `work` enqueues on this stream as a CUDA graph, and return its replay."""
         # Thread-local capture lets the host program's other threads go on using CUDA.
-        mode = self._context.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
+        mode = self.context.api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         self._call("cuStreamBeginCapture", self._stream, mode)
         try:
             work()
-        finally:
-            graph = self._context.own(self._call("cuStreamEndCapture", self._stream), "cuGraphDestroy")
-        executable = self._context.own(self._call("cuGraphInstantiate", graph, 0), "cuGraphExecDestroy")
+        except BaseException:
+            # The stream is unusable until the capture ends. That may fail too, but says less about the cause.
+            with suppress(BackendError):
+                self._end_capture()
+            raise
+        graph = self._end_capture()
+        executable = self.context.own(self._call("cuGraphInstantiate", graph, 0), "cuGraphExecDestroy")
         return lambda: self._call("cuGraphLaunch", executable, self._stream)
+
+    def _end_capture(self) -> Any:
+        return self.context.own(self._call("cuStreamEndCapture", self._stream), "cuGraphDestroy")

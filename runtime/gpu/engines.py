@@ -107,7 +107,7 @@ class EngineBuilder:
             except NoGpuError:
                 target_names = [AMPERE_OR_LATER.name]
             else:
-                self._trt, self._gpu = import_tensorrt(), gpu
+                self._trt, self._gpu = import_tensorrt(gpu=gpu), gpu
                 self._targets = targets_for_gpu(self._trt, found)[:1]
                 return
         try:

@@ -1,15 +1,19 @@
 """The scheduler's fixed device memory, and the CUDA graphs that are captured on it."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
 from signrt.runtime.backends.contract import Scores
+from signrt.runtime.errors import BackendError
 from signrt.runtime.gpu.block import Block
 from signrt.runtime.gpu.driver import Context, CudaStream, Work
 from signrt.runtime.plan import Layout
 from signrt.runtime.signature import NEXT, FixedTensor, Signature
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,8 @@ class Executor(Protocol):
     def load(self, program: Program, addresses: Mapping[str, int], stream: CudaStream) -> Work:
         """Bind a program to these addresses for good, warm it up, and return what enqueues it."""
 
-    def capture(self, stream: CudaStream, work: Work) -> Work: ...
+    def capture(self, stream: CudaStream, work: Work) -> Work:
+        """Return a replay of `work`. After a BackendError, the stream is no longer capturing."""
 
     def close(self) -> None: ...
 
@@ -48,6 +53,30 @@ def zeroed_memory(context: Context, stream: CudaStream, size: int) -> int:
     address = context.device_memory(size)
     stream.zero(address, size)
     return address
+
+
+def capture_each(executor: Executor, stream: CudaStream, works: Sequence[Work]) -> list[Work]:
+    """A replay of each piece of work, or the work itself where its capture fails.
+
+    Any thread of the host program invalidates a capture by synchronising the whole device, as
+    `torch.cuda.synchronize()` does. That must cost only speed.
+    """
+    replays = []
+    failures = []
+    for work in works:
+        try:
+            replays.append(executor.capture(stream, work))
+        except BackendError as error:
+            failures.append(str(error))
+            replays.append(work)
+    if failures:
+        log.warning(
+            "%d of %d CUDA graphs could not be captured, so their launches will be slower: %s",
+            len(failures),
+            len(works),
+            failures[0],
+        )
+    return replays
 
 
 class BackbonePrograms:
@@ -71,12 +100,13 @@ class BackbonePrograms:
         shared = (
             {"features": self.features} | state.addresses(self.state) | state.addresses(self.next_state, NEXT)
         )
-        self.replays = {
-            layout: executor.capture(
-                stream, executor.load(Program.backbone(layout), shared | block.addresses(self.inputs), stream)
-            )
-            for layout, block in self.input_blocks.items()
-        }
+        # The largest is loaded first, so that the others fit in its scratch memory.
+        largest_first = layouts[::-1]
+        enqueues = []
+        for layout in largest_first:
+            addresses = shared | self.input_blocks[layout].addresses(self.inputs)
+            enqueues.append(executor.load(Program.backbone(layout), addresses, stream))
+        self.replays = dict(zip(largest_first, capture_each(executor, stream, enqueues), strict=True))
 
 
 class StepPrograms:
@@ -109,4 +139,4 @@ class StepPrograms:
             stream.copy(self.memory, bound[NEXT + "memory"], self.memory_size)
             stream.copy(self.results + row * result_size, result, result_size)
 
-        self.replays = [executor.capture(stream, partial(step, row)) for row in range(rows)]
+        self.replays = capture_each(executor, stream, [partial(step, row) for row in range(rows)])

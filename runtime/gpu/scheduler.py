@@ -1,26 +1,27 @@
 """Overlaps upload, backbone and step loop on three CUDA streams. TensorRT and PyTorch both run on it.
 
     upload     pinned slot -> staging
-    backbone   staging -> inputs, backbone -> features
-    steps      features -> the loop's copy, one step a row, results -> pinned slot
+    backbone   staging -> inputs, backbone, features -> slot
+    steps      slot's features -> the loop's copy, one step a row, results -> pinned slot
 
-Each hand-over has two events, one for "filled" and one for "emptied". The host waits once a run.
+Staging has two events, one for "filled" and one for "emptied". Each slot has one, which follows the latest work
+on it. The host waits once a run.
 """
 
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle
 
 import numpy as np
 
-from signrt.runtime.backends.contract import Request, Run, Scores
-from signrt.runtime.errors import BackendError
+from signrt.runtime.backends.contract import Pixels, Request, Run, Scores
 from signrt.runtime.gpu.driver import Context, CudaStream, find_gpu
 from signrt.runtime.gpu.programs import BackbonePrograms, Executor, StepPrograms
+from signrt.runtime.gpu.shared_context import SharedContext
 from signrt.runtime.plan import Layout
 from signrt.runtime.signature import ModelInfo
 
@@ -34,7 +35,7 @@ class Ticket:
 
 
 class Slot:
-    """Pinned memory for one run's inputs and results."""
+    """One run's own memory: pinned for its inputs and results, and on the device for its features."""
 
     def __init__(self, context: Context, backbone: BackbonePrograms, steps: StepPrograms) -> None:
         rows = len(steps.replays)
@@ -45,6 +46,7 @@ class Slot:
         }
         self.priors = context.pinned_memory(rows * steps.prior_size).view(np.float32).reshape(rows, -1)
         self.results = context.pinned_memory(rows * steps.result_block.size).reshape(rows, -1)
+        self.features = context.device_memory(rows * steps.row_size)
         self.finished = context.event()
         self.ticket: Ticket | None = None
 
@@ -69,42 +71,37 @@ class Slot:
 
 
 class Scheduler:
+    """Releases the GPU on `close`, or once it and all its lanes have been dropped."""
+
     overlap = SLOTS - 1
 
     def __init__(self, info: ModelInfo, request: Request, executor: Executor) -> None:
         assert request.gpu is not None
         gpu = find_gpu(request.gpu)
         self.info, self.layouts, self.device_name = info, request.layouts(info), str(gpu)
-        self._executor, self._lock = executor, threading.Condition(threading.Lock())
-        self._closed, self._waiting = False, 0
         self._spare_lanes: list[int] = []
-        self._streams: list[CudaStream] = []
+        self._head_start = threading.Lock()
         self._context = context = Context(request.gpu)
+        self._shared = SharedContext(context)
+        self._release = weakref.finalize(self, self._shared.close)
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
             with context.current():
+                self._upload_stream = CudaStream(context)
+                self._backbone_stream = CudaStream(context)
                 # The steps are a chain of tiny kernels, which must not queue behind the backbone's large ones.
-                self._streams = [CudaStream(context), CudaStream(context), CudaStream(context, urgent=True)]
-                self._upload_stream, self._backbone_stream, self._step_stream = self._streams
+                self._step_stream = CudaStream(context, urgent=True)
+                context.on_close(executor.close)
                 self._backbone = BackbonePrograms(context, self._backbone_stream, executor, self.layouts)
                 self._steps = StepPrograms(context, self._step_stream, executor, self.layouts[-1].rows[-1])
                 self._staging = context.device_memory(self._backbone.input_size)
                 self._staging_filled, self._staging_emptied = context.event(), context.event()
-                self._features_filled, self._features_emptied = context.event(), context.event()
-                self._slots = cycle([Slot(context, self._backbone, self._steps) for _ in range(SLOTS)])
+                self._slots = deque(Slot(context, self._backbone, self._steps) for _ in range(SLOTS))
             self.environment = executor.environment | gpu.environment
             on_failure.pop_all()
 
-    @contextmanager
-    def _in_use(self) -> Iterator[None]:
-        with self._lock:
-            if self._closed:
-                raise BackendError("The model has been closed.")
-            with self._context.current():
-                yield
-
     def open_lane(self) -> "SchedulerLane":
-        with self._in_use():
+        with self._shared.turn():
             if self._spare_lanes:
                 address = self._spare_lanes.pop()
             else:
@@ -115,36 +112,48 @@ class Scheduler:
         return lane
 
     def submit(self, lane: "SchedulerLane", run: Run) -> Callable[[], Scores]:
+        """Start a run. Its priors wait for optical flow on the CPU, and no other lane must wait with them.
+
+        One run at a time gets a head start: its backbone runs while its flow is computed, and it keeps a slot
+        meanwhile. The others get their priors first, so slow flow can never take all the slots.
+        """
+        if not self._head_start.acquire(blocking=False):
+            priors = run.priors()
+            return self._submit(lane, run, lambda: priors)
+
+        def priors_while_others_run() -> Pixels:
+            with self._shared.paused():
+                return run.priors()
+
+        try:
+            return self._submit(lane, run, priors_while_others_run)
+        finally:
+            self._head_start.release()
+
+    def _submit(self, lane: "SchedulerLane", run: Run, priors: Callable[[], Pixels]) -> Callable[[], Scores]:
         layout = next(layout for layout in self.layouts if layout.holds(run.plan))
-        with self._in_use():
-            slot = next(self._slots)
-            if slot.ticket is not None:
-                slot.wait()
-                slot.empty()
-            slot.fill(run, layout)
-            slot.ticket = ticket = Ticket(run.plan.outputs)
+        with self._shared.turn():
+            slot = self._slots.popleft()
             try:
+                if slot.ticket is not None:
+                    slot.wait()
+                    slot.empty()
+                slot.fill(run, layout)
+                slot.ticket = ticket = Ticket(run.plan.outputs)
                 self._encode(lane, run, slot, layout)
-                self._step_stream.wait(self._features_filled)
                 if run.plan.outputs:
+                    slot.priors[: run.plan.outputs] = priors()
                     self._attend(lane, run, slot)
             finally:
-                self._step_stream.record(slot.finished)
-
+                self._slots.append(slot)
         return partial(self._wait, slot, ticket)
 
     def _wait(self, slot: Slot, ticket: Ticket) -> Scores:
         """Other threads may submit meanwhile. One that needs this slot empties it first."""
-        with self._in_use():
+        with self._shared.turn():
             if ticket.scores is None:
-                self._waiting += 1
-                self._lock.release()
-                try:
+                with self._shared.paused():
                     slot.wait()
-                finally:
-                    self._lock.acquire()
-                    self._waiting -= 1
-                    self._lock.notify_all()
             if ticket.scores is None:
                 slot.empty()
         assert ticket.scores is not None
@@ -157,40 +166,36 @@ class Scheduler:
         upload.upload(self._staging, slot.inputs[:size])
         upload.record(self._staging_filled)
 
-        stream.copy(backbone.state, lane.state, backbone.state_size)
-        stream.wait(self._staging_filled)
-        stream.copy(backbone.inputs, self._staging, size)
-        stream.record(self._staging_emptied)
-        stream.wait(self._features_emptied)
-        backbone.replays[layout]()
-        stream.record(self._features_filled)
+        try:
+            stream.copy(backbone.state, lane.state, backbone.state_size)
+            stream.wait(self._staging_filled)
+            stream.copy(backbone.inputs, self._staging, size)
+            stream.record(self._staging_emptied)
+            backbone.replays[layout]()
+            stream.copy(slot.features, backbone.features, run.plan.outputs * self._steps.row_size)
+        finally:
+            # Even an interrupted run leaves work on its slot, which the slot's next run must wait for.
+            stream.record(slot.finished)
         stream.copy(lane.state, backbone.next_state, backbone.state_size)
 
     def _attend(self, lane: "SchedulerLane", run: Run, slot: Slot) -> None:
         stream, steps, rows = self._step_stream, self._steps, run.plan.outputs
-        stream.copy(steps.features, self._backbone.features, rows * steps.row_size)
-        stream.record(self._features_emptied)
-        stream.copy(steps.memory, lane.memory, steps.memory_size)
-        slot.priors[:rows] = run.priors()
-        stream.upload(steps.priors, slot.priors[:rows])
-        for replay, starts_clip in zip(steps.replays, run.clip_starts, strict=False):
-            if starts_clip:
-                stream.zero(steps.memory, steps.memory_size)
-            replay()
-        stream.download(slot.results[:rows], steps.results)
-        stream.copy(lane.memory, steps.memory, steps.memory_size)
+        stream.wait(slot.finished)
+        try:
+            stream.copy(steps.features, slot.features, rows * steps.row_size)
+            stream.copy(steps.memory, lane.memory, steps.memory_size)
+            stream.upload(steps.priors, slot.priors[:rows])
+            for replay, starts_clip in zip(steps.replays, run.clip_starts, strict=False):
+                if starts_clip:
+                    stream.zero(steps.memory, steps.memory_size)
+                replay()
+            stream.download(slot.results[:rows], steps.results)
+            stream.copy(lane.memory, steps.memory, steps.memory_size)
+        finally:
+            stream.record(slot.finished)
 
     def close(self) -> None:
-        with self._lock, ExitStack() as afterwards:
-            if self._closed:
-                return
-            self._closed = True
-            self._lock.wait_for(lambda: not self._waiting)
-            afterwards.callback(self._context.close)
-            afterwards.enter_context(self._context.current())
-            afterwards.callback(self._executor.close)
-            for stream in self._streams:
-                stream.synchronize()
+        self._release()
 
 
 class SchedulerLane:

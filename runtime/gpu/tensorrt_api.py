@@ -2,15 +2,20 @@
 
 import importlib
 import logging
+import re
 from collections import deque
+from contextlib import closing
 from functools import cache
 from typing import Any
 
 from signrt.runtime.errors import BackendError
-from signrt.runtime.gpu.driver import OUT_OF_MEMORY_ADVICE
+from signrt.runtime.gpu.driver import OUT_OF_MEMORY_ADVICE, Context, NoGpuError
 
 log = logging.getLogger(__name__)
 RTX = "tensorrt_rtx"
+# The oldest versions that signrt's extras allow.
+OLDEST_TENSORRT = (10, 3)
+OLDEST_RTX = (1, 7)
 
 
 class TensorRt:
@@ -19,8 +24,11 @@ class TensorRt:
         self.is_rtx = hasattr(module, "ComputeCapability")
         self.name = "TensorRT-RTX" if self.is_rtx else "TensorRT"
         self.version: str = module.__version__
-        if not self.is_rtx and int(self.version.partition(".")[0]) < 10:
-            raise BackendError(f"TensorRT {self.version} is too old; signrt needs version 10 or later.")
+        major, minor = OLDEST_RTX if self.is_rtx else OLDEST_TENSORRT
+        if tuple(map(int, re.findall(r"\d+", self.version))) < (major, minor):
+            raise BackendError(
+                f"{self.name} {self.version} is too old; signrt needs version {major}.{minor} or later."
+            )
         self.errors: deque[str] = deque(maxlen=4)
         errors = self.errors
 
@@ -34,11 +42,6 @@ class TensorRt:
                 log.debug("%s", message)
 
         self.logger = Logger()
-
-    def run(self, context: Any, stream: int, name: str) -> None:
-        self.errors.clear()
-        # Some failures are only logged.
-        self.check(context.execute_async_v3(stream) and not self.errors, f"run {name}")
 
     def construct(self, class_name: str) -> Any:
         """A Builder or a Runtime, or None: the bindings raise TypeError when TensorRT returns nothing."""
@@ -61,15 +64,34 @@ class TensorRt:
 _wrapped = cache(TensorRt)
 
 
-def import_tensorrt(modules: tuple[str, ...] = ("tensorrt", RTX)) -> TensorRt:
-    """The first of these modules that imports."""
+def import_tensorrt(modules: tuple[str, ...] = ("tensorrt", RTX), gpu: int = 0) -> TensorRt:
+    """The first of these modules that imports, is new enough, and starts on this GPU if there is one."""
     failures = []
+    passed_over = []
     for name in modules:
         try:
-            return _wrapped(importlib.import_module(name))
-        except (ImportError, OSError) as error:
+            trt = _wrapped(importlib.import_module(name))
+            if not trt.is_rtx:  # TensorRT-RTX starts without CUDA, so starting it would prove nothing.
+                _check_that_it_starts(trt, gpu)
+        except Exception as error:  # A broken install can raise anything, and must not hide a working one.
             failures.append(str(error))
+            if not (isinstance(error, ModuleNotFoundError) and error.name == name):
+                passed_over.append(f"`{name}`: {error}")
+        else:
+            for reason in passed_over:
+                log.warning("Using %s, not %s", trt.name, reason)
+            return trt
     raise BackendError(
-        f"TensorRT cannot be imported ({'; '.join(failures)}). "
+        f"TensorRT cannot be imported or started ({'; '.join(failures)}). "
         "Install signrt's `cu13` or `cu12` extra, and `tensorrt` too for a data-centre GPU."
     )
+
+
+def _check_that_it_starts(trt: TensorRt, gpu: int) -> None:
+    """A build for a newer CUDA than the driver supports imports well, and fails only here."""
+    try:
+        context = Context(gpu)
+    except NoGpuError:
+        return
+    with closing(context), context.current():
+        trt.check(trt.construct("Runtime") is not None, "start")

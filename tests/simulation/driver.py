@@ -2,7 +2,10 @@
 
 A stream is a queue that does nothing until the host waits. It then drains in an order that respects only the
 recorded events: seeds 0 to 5 each starve the streams in another order, and later seeds pick at random.
-Device memory is host memory that starts as NaNs, and every access is bounds-checked.
+Device memory is host memory that starts as POISON, and every access is bounds-checked.
+
+Each rule names its source: a function's entry in the CUDA Driver API reference, which `cuda.bindings` repeats
+as its docstring, or the Programming Guide. A rule marked "ours" is stricter than CUDA.
 """
 
 import ctypes
@@ -17,7 +20,11 @@ import numpy as np
 from cuda.bindings import driver as real
 
 FIXED_ORDERS = list(itertools.permutations(range(3)))
+# NaN as float16 and as float32, and out of range as an int32 index. All ones would be -1, a valid index.
+POISON = np.array([0xFF, 0x7F], np.uint8)
+# All others can return CUDA_ERROR_INVALID_CONTEXT, say their entries.
 NEED_NO_CONTEXT = ("cuInit", "cuDevice", "cuDriver", "cuCtxPush")
+# cuThreadExchangeStreamCaptureMode: a capturing thread may make no "potentially unsafe" call, unless relaxed.
 FORBIDDEN_IN_CAPTURE = (
     "cuMemAlloc",
     "cuMemHostAlloc",
@@ -25,6 +32,18 @@ FORBIDDEN_IN_CAPTURE = (
     "cuStreamSynchronize",
     "cuEventSynchronize",
 )
+
+
+CaptureMode = real.CUstreamCaptureMode
+
+
+def poison(memory):
+    memory[0::2] = POISON[0]
+    memory[1::2] = POISON[1]
+
+
+class CaptureInvalidated(RuntimeError):
+    """Programming Guide, "Invalidation": using the stream is an error until its capture is ended."""
 
 
 @dataclass
@@ -36,6 +55,8 @@ class Marker:
 class Queue:
     work: deque = field(default_factory=deque)  # Callables, and markers to wait for.
     captured: list | None = None
+    capturing_thread: int | None = None
+    invalidated: bool = False
 
 
 class SimulatedDriver:
@@ -46,6 +67,8 @@ class SimulatedDriver:
         self.retained = 0
         self.calls, self.examples = Counter(), {}
         self.failures = {}  # Function name to the CUresult that it returns.
+        self.captures = 0
+        self.invalidated_captures = ()  # The numbers of those that another thread's synchronisation meets.
         self.waits, self.ignored_wait = [], None  # A wait is named by its stream and event.
         self._handles, self._thread, self._lock = itertools.count(1), threading.local(), threading.RLock()
 
@@ -76,11 +99,16 @@ class SimulatedDriver:
                     return (self.failures[name], None)
                 if not name.startswith(NEED_NO_CONTEXT):
                     self.require_context()
-                if name in FORBIDDEN_IN_CAPTURE:
-                    assert all(queue.captured is None for queue in self.streams.values()), (
-                        f"{name} in a capture"
-                    )
-                result = getattr(self, name)(*arguments)
+                if (
+                    name in FORBIDDEN_IN_CAPTURE
+                    and self._capture_mode != CaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+                ):
+                    capturing = [queue.capturing_thread for queue in self.streams.values()]
+                    assert threading.get_ident() not in capturing, f"{name} in a capture"
+                try:
+                    result = getattr(self, name)(*arguments)
+                except CaptureInvalidated:
+                    return (real.CUresult.CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, None)
                 return (real.CUresult.CUDA_SUCCESS, *([] if result is None else [result]))
 
         return call
@@ -88,6 +116,10 @@ class SimulatedDriver:
     @property
     def context_depth(self):
         return getattr(self._thread, "depth", 0)
+
+    @property
+    def _capture_mode(self):
+        return getattr(self._thread, "capture_mode", CaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
 
     def require_context(self):
         assert self.context_depth, "no CUDA context is current on this thread"
@@ -103,10 +135,13 @@ class SimulatedDriver:
         raise AssertionError(f"{size} bytes at {address:#x} are not in one live allocation of the right kind")
 
     def enqueue(self, stream, work):
-        queue = self.streams[int(stream)]
-        (queue.work if queue.captured is None else queue.captured).append(work)
-        if self.seed >= len(FIXED_ORDERS) and self.random.random() < 0.2:
-            self._advance()
+        with self._lock:
+            queue = self.streams[int(stream)]
+            if queue.invalidated:
+                raise CaptureInvalidated("operation failed due to a previous error during capture")
+            (queue.work if queue.captured is None else queue.captured).append(work)
+            if self.seed >= len(FIXED_ORDERS) and self.random.random() < 0.2:
+                self._advance()
 
     def is_capturing(self, stream):
         return self.streams[int(stream)].captured is not None
@@ -135,13 +170,15 @@ class SimulatedDriver:
         self._drain_until(lambda: not any(queue.work for queue in self.streams.values()))
 
     def _allocate(self, space, size):
-        assert size > 0
-        memory = np.full(size + 256, 0xFF, np.uint8)
-        memory = memory[-memory.ctypes.data % 256 :][:size]
+        assert size > 0  # cuMemAlloc: a size of 0 is CUDA_ERROR_INVALID_VALUE.
+        memory = np.empty(size + 256, np.uint8)
+        memory = memory[-memory.ctypes.data % 256 :][:size]  # Programming Guide: aligned to 256 bytes.
+        poison(memory)  # cuMemAlloc: "The memory is not cleared."
         space[memory.ctypes.data] = memory
         return memory.ctypes.data
 
     def _free(self, space, address):
+        # Ours: cuMemFree only "may perform implicit synchronization".
         assert not any(queue.work for queue in self.streams.values()), "memory freed under queued work"
         del space[int(address)]
 
@@ -151,6 +188,7 @@ class SimulatedDriver:
         return kind(handle)
 
     def _copy(self, stream, target, target_space, source, source_space, size):
+        # Ours: no empty copies, and host memory is pinned, without which a copy is not asynchronous.
         assert size > 0
         self.view(target, size, target_space), self.view(source, size, source_space)
         self.enqueue(stream, lambda: ctypes.memmove(target, source, size))
@@ -161,7 +199,7 @@ class SimulatedDriver:
         return wait != self.ignored_wait
 
     def cuInit(self, Flags):
-        assert Flags == 0
+        assert Flags == 0  # cuInit: it "must be 0".
 
     def cuDriverGetVersion(self):
         return self.cuda_version
@@ -186,7 +224,7 @@ class SimulatedDriver:
         self.retained -= 1
 
     def cuCtxPushCurrent(self, ctx):
-        assert self.retained
+        assert self.retained  # cuDevicePrimaryCtxRelease: the last release resets the context.
         self._thread.depth = self.context_depth + 1
 
     def cuCtxPopCurrent(self):
@@ -219,11 +257,12 @@ class SimulatedDriver:
         self.enqueue(hStream, lambda: target.fill(uc))
 
     def cuStreamCreateWithPriority(self, flags, priority):
+        # Ours: any other stream would wait for the host program's default stream.
         assert flags == real.CUstream_flags.CU_STREAM_NON_BLOCKING
         return self._new(self.streams, real.CUstream, Queue())
 
     def cuStreamDestroy(self, hStream):
-        assert not self.streams.pop(int(hStream)).work
+        assert not self.streams.pop(int(hStream)).work  # Ours: CUDA would let the work finish.
 
     def cuStreamSynchronize(self, hStream):
         self._drain_until(lambda: not self.streams[int(hStream)].work)
@@ -239,7 +278,7 @@ class SimulatedDriver:
         self.enqueue(hStream, lambda: setattr(marker, "reached", True))
 
     def cuStreamWaitEvent(self, hStream, hEvent, Flags):
-        # As in CUDA, the wait is for the latest record made before this call.
+        # cuEventRecord: the wait is for the latest record made before this call.
         if self._honours((list(self.streams).index(int(hStream)), list(self.events).index(int(hEvent)))):
             self.enqueue(hStream, self.events[int(hEvent)])
 
@@ -249,12 +288,29 @@ class SimulatedDriver:
             self._drain_until(lambda: marker.reached)
 
     def cuStreamBeginCapture(self, hStream, mode):
-        assert not self.is_capturing(hStream)
-        self.streams[int(hStream)].captured = []
+        assert not self.is_capturing(
+            hStream
+        )  # Its entry: only "if the stream is not already in capture mode".
+        queue = self.streams[int(hStream)]
+        queue.captured = []
+        queue.capturing_thread = threading.get_ident()
+        queue.invalidated = self.captures in self.invalidated_captures
+        self.captures += 1
+
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        previous = self._capture_mode
+        self._thread.capture_mode = mode
+        return previous
 
     def cuStreamEndCapture(self, hStream):
         queue = self.streams[int(hStream)]
+        assert queue.capturing_thread == threading.get_ident()  # Its entry: "from the same thread".
         captured, queue.captured = queue.captured, None
+        queue.capturing_thread = None
+        if queue.invalidated:
+            queue.invalidated = False
+            raise CaptureInvalidated("the capture was invalidated")
+        # Programming Guide, "Prohibited and Unhandled Operations".
         assert all(map(callable, captured)), "a capture waited for an event from outside it"
         return self._new(self.graphs, real.CUgraph, captured)
 

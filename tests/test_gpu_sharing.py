@@ -155,7 +155,9 @@ def test_a_dropped_recognizer_frees_the_gpu_after_its_last_stream(
 
 def test_a_dropped_classifier_frees_the_gpu_after_its_last_stream(simulate, small, clip, no_collector):
     simulation = simulate(capability=89)
-    stream = Classifier(small["alphabet"], backend="tensorrt").stream()
+    # An export leaves cycles that only the collector frees, so it is done beforehand.
+    bundle = small["alphabet"].bundle("fp16")
+    stream = Classifier(bundle, backend="tensorrt").stream()
     assert stream.push(clip[0]) is not None
     del stream
     assert (simulation.driver.leaks(), len(simulation.live)) == (0, 0)

@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,10 +67,13 @@ def resolve(scratch):
         command += ["--excludes", "left-out.txt", "--only-binary", ":all:"]
         command += [f"--no-binary={name}" for name in ("signrt", *SOURCE_ONLY)]
         outcome = run_process(*command, input="\n".join(shlex.split(line)), cwd=project).succeeded()
+        assert "does not have an extra" not in outcome.err
         pins = re.findall(r"^(\S+)==(\S+)(?: +# via (.*))?", outcome.out, re.MULTILINE)
         return {name: Package(version, needed_by.split(", ")) for name, version, needed_by in pins}
 
-    return packages
+    with ThreadPoolExecutor(8) as pool:  # A resolver spends most of its time waiting for the index.
+        pending = {case: pool.submit(packages, *case) for case in cases()}
+        yield lambda *case: pending[case].result()
 
 
 def cuda_versions(packages):
@@ -95,6 +99,7 @@ def test_a_line_resolves_without_clashes(line, system, python, resolve):
         wanted = "12" if "cu12" in line else "13"
         assert {name for name, version in cuda_versions(packages).items() if version != wanted} == set()
         assert f"tensorrt-rtx-cu{wanted}" in packages
+        assert (f"tensorrt-cu{wanted}" in packages) == ("tensorrt" in line)
         assert {"onnxruntime", "onnxruntime-gpu"} & packages.keys()
         if "torch" in packages and system == LINUX:
             assert "torch" in packages[f"nvidia-cudnn-cu{wanted}"].needed_by, "torch has no CUDA"

@@ -146,7 +146,7 @@ def test_a_dropped_recognizer_frees_the_gpu_after_its_last_stream(
 ):
     simulation = simulate()
     torch_cuda.install(monkeypatch, simulation.driver)
-    stream = Recognizer(tiny if backend == "torch" else bundle, backend=backend).stream(KEEP)
+    stream = Recognizer(tiny if backend == "torch" else bundle, backend=backend, device="cuda").stream(KEEP)
     stream.push(clip[:3])
     assert_close(stream.finish().probabilities, oracle.probabilities(clip[:3]), HALF)
     del stream
@@ -182,7 +182,7 @@ def test_a_capture_that_the_host_invalidates_runs_uncaptured(
     recording_pools = torch_cuda.install(monkeypatch, driver)
     # The first backbone, and the last step. PyTorch adds a capture of its own after each failure.
     driver.invalidated_captures = {0, 35 if backend == "torch" else 34}
-    with Recognizer(tiny if backend == "torch" else bundle, backend=backend) as recognizer:
+    with Recognizer(tiny if backend == "torch" else bundle, backend=backend, device="cuda") as recognizer:
         found = recognizer.transcribe(clip[:32], KEEP).probabilities
     assert_close(found, oracle.probabilities(clip[:32]), HALF)
     assert "1 of 3 CUDA graphs could not be captured" in caplog.text

@@ -30,7 +30,7 @@ def workload(oracle, clip):
 
 def check_workload(model, workload, **options):
     clips, expected = workload
-    with Recognizer(model, **{"backend": "tensorrt"} | options) as recognizer:
+    with Recognizer(model, **{"backend": "tensorrt", "device": "cuda"} | options) as recognizer:
         for result, probabilities in zip(recognizer.transcribe_many(clips, KEEP), expected, strict=True):
             assert_close(result.probabilities, probabilities, HALF)
 

@@ -154,7 +154,7 @@ def _open(model: Model, name: str, request: Request) -> tuple[Backend, AnswerSou
     if name == "torch":
         return model.open_torch(request), model
     if name == "tensorrt":
-        trt = import_tensorrt()
+        trt = import_tensorrt(gpu=request.gpu or 0)
         bundle = model.bundle(request.precision)
         return open_tensorrt(trt, bundle, request), bundle
     ort = import_onnxruntime(request)

@@ -46,8 +46,8 @@ def run_trials(backend: Backend, request: Request, answers: KnownAnswers) -> Ite
         yield trial(f"chunks of {CPU_CHUNK_SIZE}", steps, len(frames))
     else:
         for layout in backend.layouts:
-            steps = _steps_that_fill(frames, info.temporal_depths, layout.frames)
-            yield trial(f"chunks of {layout.frames}", steps, len(frames))
+            filling = _steps_that_fill(frames, info.temporal_depths, layout.frames)
+            yield trial(f"chunks of {layout.frames}", filling, len(frames))
 
 
 def read_steps(backend: Backend, steps: Iterable[Step], priors: NDArray[np.uint8]) -> Scores:

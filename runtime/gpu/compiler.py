@@ -46,7 +46,7 @@ def named_target(trt: TensorRt, name: str) -> Target:
     if name not in rtx_targets(trt):
         raise InputError(
             f"{trt.name} {trt.version} compiles for {', '.join(rtx_targets(trt))} and {AMPERE_OR_LATER.name}, "
-            f"not {name!r}. For another GPU, install the `tensorrt` extra and build on that GPU."
+            f"not {name!r}. For another GPU, install the `tensorrt` or `tensorrt-cu12` extra and build on it."
         )
     return Target(name, name.upper())
 

@@ -83,7 +83,7 @@ def import_tensorrt(modules: tuple[str, ...] = ("tensorrt", RTX), gpu: int = 0) 
             return trt
     raise BackendError(
         f"TensorRT cannot be imported or started ({'; '.join(failures)}). "
-        "Install signrt's `cu13` or `cu12` extra, and `tensorrt` too for a data-centre GPU."
+        "Install signrt's `cu13` or `cu12` extra. A data-centre GPU needs `tensorrt` or `tensorrt-cu12` too."
     )
 
 

@@ -8,13 +8,15 @@ import torch
 from numpy.typing import NDArray
 
 from signrt.export import Checkpoint
-from signrt.export.int8 import add_graphs, quantise, whole_clip_inputs
-from signrt.export.reference import Reference
+from signrt.export.models.mict_ranet.reference import Reference
+from signrt.export.onnx.int8 import add_graphs, quantise, whole_clip_inputs
 from signrt.export.synthetic import synthetic_clip
-from signrt.export.verify import TOLERANCES
-from signrt.runtime.backends.choice import CPU_BACKENDS, GPU_BACKENDS, Choice, Model, choose_backend
-from signrt.runtime.backends.contract import Pixels, Request
-from signrt.runtime.backends.onnx_runtime import import_onnxruntime, open_session
+from signrt.export.verification.verify import TOLERANCES
+from signrt.runtime.arrays import Pixels
+from signrt.runtime.backends.choice import OpenedBackend, choose_backend
+from signrt.runtime.backends.contract import BackendConfig, Model
+from signrt.runtime.backends.onnxruntime import import_onnxruntime, open_session
+from signrt.runtime.backends.registry import backends_for
 from signrt.runtime.errors import BackendError
 
 log = logging.getLogger(__name__)
@@ -31,7 +33,7 @@ class Contender:
     def __str__(self) -> str:
         return f"{self.backend} {self.precision}"
 
-    def open(self, checkpoint: Model, device: str, window: int | None = None) -> Choice:
+    def open(self, checkpoint: Model, device: str, window: int | None = None) -> OpenedBackend:
         return choose_backend(checkpoint, self.backend, device, self.precision, window, None)
 
     def disagreement(self, found: NDArray[np.float32] | None, expected: NDArray[np.float32]) -> str:
@@ -39,9 +41,11 @@ class Contender:
         assert found is not None
         differences = np.abs(found - expected)
         if self.precision == "int8":
-            difference, limit = differences.sum(1).mean() / 2, MAX_INT8_SHIFT
+            difference = differences.sum(1).mean() / 2
+            limit = MAX_INT8_SHIFT
         else:
-            difference, limit = differences.max(), TOLERANCES[self.precision]
+            difference = differences.max()
+            limit = TOLERANCES[self.precision]
         return (
             "" if difference <= limit else f"not timed: {difference:.2g} from the reference, over {limit:g}"
         )
@@ -49,9 +53,16 @@ class Contender:
 
 def candidates(on_gpu: bool, backend: str, precision: str) -> list[Contender]:
     if on_gpu:
-        offered = [Contender(name, kind) for kind in ("fp16", "fp32") for name in GPU_BACKENDS]
+        offered = [
+            Contender(name, kind)
+            for kind in ("fp16", "fp32")
+            for name in [spec.name for spec in backends_for("gpu")]
+        ]
     else:
-        offered = [*(Contender(name, "fp32") for name in CPU_BACKENDS), Contender("onnxruntime", "int8")]
+        offered = [
+            *(Contender(name, "fp32") for name in [spec.name for spec in backends_for("cpu")]),
+            Contender("onnxruntime", "int8"),
+        ]
     chosen = [c for c in offered if backend in ("auto", c.backend) and precision in ("auto", c.precision)]
     if not chosen:
         names = ", ".join(map(str, offered))
@@ -61,8 +72,9 @@ def candidates(on_gpu: bool, backend: str, precision: str) -> list[Contender]:
 
 def prepare_int8(checkpoint: Checkpoint, reference: Reference, clip: Pixels) -> None:
     """Seeded weights are calibrated here; trained ones must have been, by the user. Both are then checked."""
-    request = Request(None, "int8")
-    ort, bundle = import_onnxruntime(request), checkpoint.bundle("int8")
+    config = BackendConfig(None, "int8")
+    ort = import_onnxruntime(config)
+    bundle = checkpoint.bundle("int8")
     if bundle.find("backbone", "int8") is None:
         if not checkpoint.untrained:
             raise BackendError(
@@ -72,7 +84,7 @@ def prepare_int8(checkpoint: Checkpoint, reference: Reference, clip: Pixels) -> 
         calibration = synthetic_clip(INT8_FRAMES, bundle.info.input_size, seed=1000)
         bundle = add_graphs(bundle, quantise(bundle, [calibration]))
     frames = clip[:INT8_FRAMES]
-    session = open_session(ort, bundle.checked_path(bundle.graph("backbone", "int8")), request)
+    session = open_session(ort, bundle.checked_path(bundle.graph("backbone", "int8")), config)
     with torch.inference_mode():
         expected = (
             reference.model.cnn(reference.normalise(torch.from_numpy(frames))).flatten(2).transpose(1, 2)

@@ -6,9 +6,9 @@ from datetime import datetime, timezone
 
 import torch
 
-from signrt.bench.arena import Arena, Options
-from signrt.bench.machine import MEGABYTE, describe_machine, describe_versions, peak_megabytes
-from signrt.bench.report import Report, Row
+from signrt.bench.reporting.machine import MEGABYTE, describe_machine, describe_versions, peak_megabytes
+from signrt.bench.reporting.report import Report, Row
+from signrt.bench.session import BenchSession, Options
 from signrt.bench.suites import (
     files,
     latency,
@@ -21,11 +21,11 @@ from signrt.bench.suites import (
     workers,
 )
 from signrt.export import Checkpoint
-from signrt.export.classifiers.checkpoints import ClassifierCheckpoint
+from signrt.export.models.classifier_checkpoints import ClassifierCheckpoint
 from signrt.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
-SUITES: dict[str, Callable[[Arena], list[Row]]] = {
+SUITES: dict[str, Callable[[BenchSession], list[Row]]] = {
     module.SUITE: module.run
     for module in (throughput, windows, latency, streams, pipeline, files, server, workers, models)
 }
@@ -40,16 +40,19 @@ MODELS_NOTE = (
 )
 
 
-def _describe_speller(arena: Arena) -> dict[str, str]:
-    checkpoint, dataset = arena.checkpoint, arena.options.dataset
+def _describe_speller(session: BenchSession) -> dict[str, str]:
+    checkpoint = session.checkpoint
+    dataset = session.options.dataset
     weights = "seeded, untrained weights" if checkpoint.untrained else checkpoint.path.name
     origin = "synthetic clips" if dataset is None else f"clips from {dataset.path.name}"
-    frames = sum(map(len, arena.clips))
-    return {"model": f"{arena.info}, {weights}", "clips": f"{len(arena.clips)} {origin}, {frames} frames"}
+    frames = sum(map(len, session.clips))
+    return {"model": f"{session.info}, {weights}", "clips": f"{len(session.clips)} {origin}, {frames} frames"}
 
 
-def _describe_classifiers(arena: Arena) -> dict[str, str]:
-    model = arena.classifier.path.name if arena.classifier else "four classifiers, seeded, untrained weights"
+def _describe_classifiers(session: BenchSession) -> dict[str, str]:
+    model = (
+        session.classifier.path.name if session.classifier else "four classifiers, seeded, untrained weights"
+    )
     return {"model": model, "clips": "synthetic 640x480 pictures, or keypoints"}
 
 
@@ -61,25 +64,25 @@ def run_benchmarks(
             f"There is no suite {unknown[0]!r}. Choose from {', '.join(SUITES)}, or `compare A B`."
         )
     rows = []
-    with Arena(checkpoint, options) as arena:
-        suites = list(dict.fromkeys(suites or ([models.SUITE] if arena.classifier else DEFAULT_SUITES)))
+    with BenchSession(checkpoint, options) as session:
+        suites = list(dict.fromkeys(suites or ([models.SUITE] if session.classifier else DEFAULT_SUITES)))
         times_speller = suites != [models.SUITE]
-        protocol = _describe_speller(arena) if times_speller else _describe_classifiers(arena)
+        protocol = _describe_speller(session) if times_speller else _describe_classifiers(session)
         protocol["protocol"] = "full" if options.full else "sampled; --full runs all of it"
         log.info("Timing %s on %s", protocol["model"], protocol["clips"])
         for suite in suites:
             log.info("Suite: %s", suite)
-            rows += SUITES[suite](arena)
+            rows += SUITES[suite](session)
         protocol["peak memory"] = f"{peak_megabytes():,.0f} MB, with the baseline and every back end loaded"
-        if arena.gpu is not None:
-            free, total = torch.cuda.mem_get_info(arena.gpu)
+        if session.gpu is not None:
+            free, total = torch.cuda.mem_get_info(session.gpu)
             protocol["GPU memory"] = f"{(total - free) / MEGABYTE:,.0f} MB in use at the end"
     created = datetime.now(timezone.utc).isoformat(timespec="seconds")
     return Report(
         created,
-        describe_machine(arena.gpu),
+        describe_machine(session.gpu),
         describe_versions(),
         protocol,
         rows,
-        [*[BASELINE_NOTE] * times_speller, *[MODELS_NOTE] * (models.SUITE in suites), *arena.notes],
+        [*[BASELINE_NOTE] * times_speller, *[MODELS_NOTE] * (models.SUITE in suites), *session.notes],
     )

@@ -10,11 +10,11 @@ from typing import Any
 
 import cv2
 
-from signrt.runtime.backends.contract import Pixels
-from signrt.runtime.live.config import ServerConfig
-from signrt.runtime.live.models import LiveModel
-from signrt.runtime.live.server import Server
-from signrt.runtime.live.session import TIME
+from signrt.runtime.apps.interpreter.live_model import LiveModel
+from signrt.runtime.apps.server.config import ServerConfig
+from signrt.runtime.apps.server.server import Server
+from signrt.runtime.apps.server.session import TIME
+from signrt.runtime.arrays import Pixels
 
 BROWSER_FLAGS = (
     "--use-fake-ui-for-media-stream",

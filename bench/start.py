@@ -3,8 +3,8 @@
 import pickle
 import sys
 
-from signrt.bench.machine import peak_megabytes
-from signrt.bench.report import BASELINE
+from signrt.bench.reporting.machine import peak_megabytes
+from signrt.bench.reporting.report import BASELINE
 from signrt.export.synthetic import synthetic_clip
 from signrt.runtime import Recognizer
 
@@ -13,7 +13,7 @@ def main() -> None:
     checkpoint, subject, device = pickle.load(sys.stdin.buffer)
     clip = synthetic_clip(2, checkpoint.recipe.size)
     if subject == BASELINE:
-        from signrt.export.reference import Reference
+        from signrt.export.models.mict_ranet.reference import Reference
 
         Reference(checkpoint, device).probabilities(clip)
     else:

@@ -18,7 +18,8 @@ def synthetic_video(count: int, width: int, height: int) -> Iterator[Path]:
         with av.open(str(path), "w") as container:
             stream = container.add_stream("libx264", 30, {"preset": "veryfast"})
             assert isinstance(stream, av.VideoStream)
-            stream.codec_context.width, stream.codec_context.height = width, height
+            stream.codec_context.width = width
+            stream.codec_context.height = height
             for frame in synthetic_frames(count, width, height):
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
             container.mux(stream.encode())

@@ -7,16 +7,16 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from signrt.bench.datasets import open_dataset
-from signrt.bench.files import check_report_path, save_report
-from signrt.bench.report import Report
-from signrt.bench.tables import Table, comparison_tables, report_tables, to_markdown
+from signrt.bench.accuracy.datasets import open_dataset
+from signrt.bench.reporting.files import check_report_path, save_report
+from signrt.bench.reporting.report import Report
+from signrt.bench.reporting.tables import TextTable, comparison_tables, report_tables, to_markdown
 from signrt.cli.options import AnyModelOptions, DeviceOptions, expand_option_groups
 from signrt.cli.terminal import print_table, printable
-from signrt.export.checkpoint import SeededCheckpoint
-from signrt.export.exportable import require_packages
-from signrt.runtime.bundle import Bundle
+from signrt.export.models.mict_ranet.checkpoint import SeededCheckpoint
+from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.errors import InputError
+from signrt.runtime.host import require_packages
 
 Format = Literal["table", "json", "markdown"]
 SUITES_HELP = (
@@ -57,8 +57,8 @@ def bench(
             "The baseline needs the checkpoint, not a bundle. Or leave out -m: weights do not affect speed."
         )
     require_packages("torch", "psutil", extra="bench")
-    from signrt.bench.arena import Options
     from signrt.bench.runner import run_benchmarks
+    from signrt.bench.session import Options
 
     data = open_dataset(dataset, frames) if dataset else None
     report = run_benchmarks(
@@ -72,7 +72,7 @@ def bench(
         save_report(report, path)
 
 
-def _print(tables: Sequence[Table], notes: Sequence[str], output_format: Format) -> None:
+def _print(tables: Sequence[TextTable], notes: Sequence[str], output_format: Format) -> None:
     if output_format == "markdown":
         print(to_markdown(tables, notes), end="")
     elif output_format == "json":

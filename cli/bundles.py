@@ -7,19 +7,20 @@ from typer import Argument, Option
 
 from signrt.cli.options import AnyModelOptions, CalibrationOptions, ask_for_labels, expand_option_groups
 from signrt.cli.terminal import log
-from signrt.export.writer import copy_bundle, store_labels
+from signrt.export.onnx.writer import copy_bundle, store_labels
 from signrt.runtime import Settings
 from signrt.runtime.backends.choice import parse_device
-from signrt.runtime.bundle import Bundle
+from signrt.runtime.backends.tensorrt.engine_cache import EngineBuilder
+from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.errors import InputError
-from signrt.runtime.gpu.engines import EngineBuilder
-from signrt.runtime.window import check_window
+from signrt.runtime.temporal.window import check_window
 
 Output = Annotated[Path | None, Option("--output", "-o", help="The bundle's folder. Default: engines/NAME.")]
 
 
 def _write_bundle(source: AnyModelOptions, output: Path | None, *precisions: str) -> Bundle:
-    model, labels = source.prepare_any(), source.read_labels()
+    model = source.prepare_any()
+    labels = source.read_labels()
     if isinstance(model, Bundle):
         bundle = model if output is None else copy_bundle(model, output)
     else:

@@ -33,9 +33,11 @@ def classify(
     probs: Annotated[Path | None, Option(help="Save the probabilities, inputs by classes, as .npy.")] = None,
 ) -> None:
     """Name the sign or gesture in each input, with one of the four classifiers."""
-    from signrt.runtime.sources.pictures import list_pictures  # Other commands start without Pillow.
+    from signrt.runtime.media.pictures import list_pictures  # Other commands start without Pillow.
 
-    settings, status, rows = Settings(crop=parse_crop(crop), mirror=mirror, hues=gloves.hues()), 0, []
+    settings = Settings(crop=parse_crop(crop), mirror=mirror, hues=gloves.hues())
+    status = 0
+    rows = []
     if probs:
         check_probabilities_path(probs)
     run = RunOptions(hardware.backend, hardware.device, hardware.precision, threads=threads)

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from signrt.bench import evaluation
-from signrt.bench.datasets import open_dataset
+from signrt.bench.accuracy import evaluation
+from signrt.bench.accuracy.datasets import open_dataset
 from signrt.cli.options import ModelOptions, Ray, ReadingOptions, RunOptions, expand_option_groups
 from signrt.cli.terminal import frame_progress, print_table
-from signrt.export.conf import Conf, read_conf
+from signrt.export.models.mict_ranet.conf import Conf, read_conf
 from signrt.runtime.errors import InputError
 
 
@@ -35,7 +35,8 @@ def evaluate(
     ray: Ray = None,
 ) -> None:
     """Measure letter accuracy and speed on a labelled data set."""
-    model, settings = source.prepare(), reading.settings()
+    model = source.prepare()
+    settings = reading.settings()
     conf = read_conf(source.conf) if source.conf and dataset is None else Conf()
     path = dataset or conf.dataset
     if path is None:

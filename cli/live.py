@@ -19,18 +19,24 @@ from signrt.cli.options import (
     speller,
 )
 from signrt.cli.terminal import log
-from signrt.export.exportable import require_packages
-from signrt.export.int8 import calibrate
-from signrt.export.opening import Prepared
+from signrt.export.formats import Prepared
+from signrt.export.onnx.int8 import calibrate
 from signrt.runtime import Recognizer, Settings
-from signrt.runtime.classify.families import FAMILIES
+from signrt.runtime.apps.interpreter.live_model import LiveModel
+from signrt.runtime.apps.server.config import (
+    DEFAULT_PORT,
+    LIVE_SETTINGS,
+    Limits,
+    LocalMode,
+    ServerConfig,
+    check_fps,
+)
 from signrt.runtime.errors import InputError
-from signrt.runtime.live.config import DEFAULT_PORT, LIVE_SETTINGS, Desk, Limits, ServerConfig, check_fps
-from signrt.runtime.live.models import LiveModel
-from signrt.runtime.text_files import read_column
+from signrt.runtime.files.text import read_column
+from signrt.runtime.host import require_packages
 
 if TYPE_CHECKING:
-    from signrt.runtime.live.server import Server
+    from signrt.runtime.apps.server.server import Server
 
 USUAL = Limits()
 
@@ -56,17 +62,15 @@ class LiveOptions(GloveOptions, DeviceOptions):
     decoder: Annotated[Literal["beam", "greedy"], Option(help="How scores become text.")] = "beam"
 
     def settings(self, model: Prepared) -> Settings:
-        family = FAMILIES.get(model.family)
-        usual = (
-            replace(LIVE_SETTINGS, fps=family.live_fps, crop=family.live_crop) if family else LIVE_SETTINGS
-        )
+        usual = model.family.live_settings
         fps = usual.fps if self.fps is None else self.fps
         check_fps(fps)
         chosen = {name: vars(self)[name] for name in ("decoder", "flow_span", "mirror", "denoise")}
         return replace(usual, fps=fps, hues=self.hues(), **chosen)
 
     def open(self, prepared: Prepared, labels: list[str] | None) -> LiveModel:
-        model, settings = speller(prepared), replace(self.settings(prepared), mirror=False)
+        model = speller(prepared)
+        settings = replace(self.settings(prepared), mirror=False)
         usual = RunOptions(self.backend, self.device, self.precision, threads=self.threads)
         if model is None:
             return LiveModel(
@@ -96,12 +100,12 @@ class NetworkOptions:
     cert: Annotated[Path | None, Option(help="A PEM certificate, for HTTPS.")] = None
     key: Annotated[Path | None, Option(help="The certificate's key.")] = None
 
-    def listen(self, settings: Settings, limits: Limits, desk: Desk | None = None) -> "Server":
+    def listen(self, settings: Settings, limits: Limits, local_mode: LocalMode | None = None) -> "Server":
         require_packages("starlette", "uvicorn", "websockets", "prometheus_client", extra="live")
-        from signrt.runtime.live.server import Server
+        from signrt.runtime.apps.server.server import Server
 
         return Server(
-            ServerConfig(self.host, self.port, self.token, self.cert, self.key, settings, limits, desk)
+            ServerConfig(self.host, self.port, self.token, self.cert, self.key, settings, limits, local_mode)
         )
 
 
@@ -125,9 +129,9 @@ def webcam(
     recordings: Annotated[Path, Option(help="Where recordings go.")] = Path("recordings"),
 ) -> None:
     """Read fingerspelling, or signs, live, in a web page."""
-    from signrt.runtime.live.capture import Capture, check_source
-    from signrt.runtime.live.headless import readings
-    from signrt.runtime.live.interpreter import Interpreter
+    from signrt.runtime.apps.interpreter.headless import readings
+    from signrt.runtime.apps.interpreter.interpreter import Interpreter
+    from signrt.runtime.media.capture import Capture, check_source
 
     if denoising_value is not None:  # `--denoising 0` and `--denoising 1`
         if not live.denoise:
@@ -137,7 +141,8 @@ def webcam(
         live = replace(live, denoise=denoising_value == "1")
     if source is not None:
         check_source(source)
-    model, labels = options.prepare_any(), options.read_labels()
+    model = options.prepare_any()
+    labels = options.read_labels()
     settings = live.settings(model)
     if headless:
         with closing(live.open(model, labels)) as opened:
@@ -145,9 +150,9 @@ def webcam(
             for reading in readings(interpreter, Capture(source or "0", settings.fps, skip_frames)):
                 print(json.dumps(reading))
         return
-    desk = Desk(recordings, source, tuple(read_column(words)) if words else (), skip_frames)
+    local_mode = LocalMode(recordings, source, tuple(read_column(words)) if words else (), skip_frames)
     with (
-        closing(network.listen(settings, Limits(streams=1), desk)) as server,
+        closing(network.listen(settings, Limits(streams=1), local_mode)) as server,
         closing(live.open(model, labels)) as opened,
     ):
 
@@ -174,7 +179,8 @@ def serve(
     """Serve live streams and uploads to many clients."""
     limits = Limits(streams=max_streams, upload_bytes=round(max_upload_mb * 1e6), idle_seconds=idle_seconds)
     live = replace(live, window=live.window or 0)  # A window's cost would be paid by every stream.
-    model, labels = options.prepare_any(), options.read_labels()
+    model = options.prepare_any()
+    labels = options.read_labels()
     with (
         closing(network.listen(live.settings(model), limits)) as server,
         closing(live.open(model, labels)) as opened,

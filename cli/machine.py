@@ -9,17 +9,11 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option
 
 from signrt.cli.terminal import log, print_table, printable
-from signrt.runtime.bundle import Bundle
-from signrt.runtime.bundle_diagnosis import diagnose_bundle
-from signrt.runtime.cache import clear_cache, list_cache
-from signrt.runtime.diagnosis import diagnose
-from signrt.runtime.storage import cache_folder
-
-
-def _probe_torch(gpu: int | None) -> str:
-    from signrt.export.torch_backend import probe_torch
-
-    return probe_torch(gpu)
+from signrt.runtime.apps.doctor.bundle_checks import diagnose_bundle
+from signrt.runtime.apps.doctor.machine_checks import diagnose
+from signrt.runtime.bundle.bundle import Bundle
+from signrt.runtime.bundle.cache import clear_cache, list_cache
+from signrt.runtime.files.storage import cache_folder
 
 
 def doctor(
@@ -32,7 +26,7 @@ def doctor(
     """Say what this machine can run, and how to fix what it cannot."""
     healthy = True
     bundle = Bundle(model) if model else None
-    for finding in chain(diagnose(_probe_torch, bundle), diagnose_bundle(bundle) if bundle else ()):
+    for finding in chain(diagnose(bundle), diagnose_bundle(bundle) if bundle else ()):
         healthy &= finding.status != "problem"
         if output_format == "json":
             print(json.dumps(asdict(finding)))

@@ -11,18 +11,18 @@ from typer import Option
 
 from signrt.cli.terminal import log
 from signrt.export import Checkpoint
-from signrt.export.conf import read_conf
-from signrt.export.int8 import MAX_DRIFT, calibrate
-from signrt.export.opening import Prepared, prepare, prepare_speller
+from signrt.export.formats import Prepared, prepare, prepare_speller
+from signrt.export.models.mict_ranet.conf import read_conf
+from signrt.export.onnx.int8 import MAX_DRIFT, calibrate
 from signrt.runtime import Classifier, Recognizer, Settings
-from signrt.runtime.archive.cluster import Cluster
-from signrt.runtime.backends.choice import Choice, recheck_backend
-from signrt.runtime.bundle import Bundle
-from signrt.runtime.classify.prediction import numbered_classes
+from signrt.runtime.apps.archive.cluster import Cluster
+from signrt.runtime.backends.choice import OpenedBackend, recheck_backend
+from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.errors import InputError
+from signrt.runtime.files.text import read_column
+from signrt.runtime.model.families import MICT_RANET
+from signrt.runtime.model.labels import numbered_classes
 from signrt.runtime.settings import DEFAULT_FPS, DEFAULTS, parse_crop
-from signrt.runtime.signature import SPELLER
-from signrt.runtime.text_files import read_column
 
 NO_MODEL = """A model is needed: give a checkpoint or a bundle with -m.
 signrt has no trained weights. Florent Mahoudeau links his from the README of
@@ -53,7 +53,7 @@ def expand_option_groups(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def speller(model: Prepared) -> Checkpoint | Bundle | None:
-    return model if isinstance(model, Checkpoint | Bundle) and model.family == SPELLER else None
+    return model if isinstance(model, Checkpoint | Bundle) and model.family is MICT_RANET else None
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class AnyModelOptions(ModelOptions):
 
     def prepare_any(self) -> Prepared:
         model = prepare(self._path(), size=self.size, conf=self.conf, pooling=self.pooling)
-        if self.labels and model.family == SPELLER:
+        if self.labels and model.family is MICT_RANET:
             raise InputError("--labels is for the classifiers. MiCT-RANet's alphabet comes from --conf.")
         return model
 
@@ -185,7 +185,7 @@ class RunOptions(CalibrationOptions, DeviceOptions):
         ask_for_labels(classifier.info.classes)
         return classifier
 
-    def recheck(self, bundle: Bundle, settings: Settings) -> Choice:
+    def recheck(self, bundle: Bundle, settings: Settings) -> OpenedBackend:
         self.check(self.precision)
         return recheck_backend(self.apply(bundle, settings), **self._arguments())
 

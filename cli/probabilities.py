@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from signrt.runtime.storage import check_output, write_atomically
+from signrt.runtime.files.storage import check_output, write_atomically
 
 
 def check_probabilities_path(path: Path) -> None:

@@ -28,7 +28,8 @@ def printable(text: str) -> str:
 
 
 def show_logs() -> None:
-    log.handlers, log.propagate = [_CurrentStderr()], False
+    log.handlers = [_CurrentStderr()]
+    log.propagate = False
     log.setLevel(logging.INFO)
 
 
@@ -61,7 +62,8 @@ def frame_progress(
         redirect_stdout=sys.stdout.isatty(),
     )
     expected = total_frames() if console.is_terminal else None
-    task, began = bar.add_task("", total=expected or total_inputs), time.monotonic()
+    task = bar.add_task("", total=expected or total_inputs)
+    began = time.monotonic()
     done: Counter[str] = Counter()
 
     def advance(frames: int = 0, inputs: int = 0) -> None:

@@ -12,13 +12,13 @@ from signrt.cli.options import ModelOptions, Ray, ReadingOptions, RunOptions, ex
 from signrt.cli.probabilities import check_probabilities_path, save_probabilities
 from signrt.cli.terminal import frame_progress, log, printable, report_error
 from signrt.runtime import Settings, Transcript
-from signrt.runtime.archive.inputs import expand_inputs
-from signrt.runtime.archive.results import ResultsFile, describe_run
+from signrt.runtime.apps.archive.inputs import expand_inputs
+from signrt.runtime.apps.archive.results import ResultsFile, describe_run
 from signrt.runtime.errors import InputError
-from signrt.runtime.sources.opening import estimate_frames
-from signrt.runtime.sources.recording import is_recording, read_recording
-from signrt.runtime.subtitles import to_srt, to_vtt
-from signrt.runtime.transcript import Result, UnreadableSource
+from signrt.runtime.media.opening import estimate_frames
+from signrt.runtime.media.recording import is_recording, read_recording
+from signrt.runtime.results import Result, UnreadableSource
+from signrt.runtime.text.subtitles import to_srt, to_vtt
 
 Format = Literal["text", "json", "srt", "vtt"]
 MAX_ESTIMATED_INPUTS = 200  # Opening more headers than this would delay the start.
@@ -44,8 +44,10 @@ def transcribe(
     ray: Ray = None,
 ) -> None:
     """Read the fingerspelling in videos and frame folders."""
-    model, settings = source.prepare(), reading.settings(keep_probabilities=probs is not None)
-    clips, status = expand_inputs(inputs), 0
+    model = source.prepare()
+    settings = reading.settings(keep_probabilities=probs is not None)
+    clips = expand_inputs(inputs)
+    status = 0
     _check_outputs(clips, output_format, probs, output)
     named = clips != inputs[:1]
     with ExitStack() as stack:

@@ -9,14 +9,14 @@ from typer import Argument, Exit, Option
 from signrt.cli.options import AnyModelOptions, ReadingOptions, RunOptions, expand_option_groups, speller
 from signrt.cli.terminal import log, printable, report_error
 from signrt.export import Checkpoint, prepare
-from signrt.export.checkpoint import SeededCheckpoint
-from signrt.export.classifiers.checkpoints import ClassifierCheckpoint
-from signrt.export.exportable import require_packages
-from signrt.export.opening import Prepared
+from signrt.export.formats import Prepared
+from signrt.export.models.classifier_checkpoints import ClassifierCheckpoint
+from signrt.export.models.mict_ranet.checkpoint import SeededCheckpoint
 from signrt.runtime import Classifier, Recognizer
 from signrt.runtime.backends.self_check import ERROR_LIMITS
-from signrt.runtime.bundle import Bundle
+from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.errors import InputError
+from signrt.runtime.host import require_packages
 
 
 @expand_option_groups
@@ -42,10 +42,12 @@ def verify(
             print(f"ok: known answers in {name}, {choice}: error {error:.1e} ({limit})")
         return
     require_packages("torch")
-    from signrt.export.classifiers.verify import verify as compare_classifier
-    from signrt.export.verify import verify as compare_speller
+    from signrt.export.verification.verify import verify as compare_speller
+    from signrt.export.verification.verify_classifier import verify as compare_classifier
 
-    (model, reference), settings, disagreements = _models(source, checkpoint), reading.settings(), 0
+    (model, reference) = _models(source, checkpoint)
+    settings = reading.settings()
+    disagreements = 0
     opened: Recognizer | Classifier
     if isinstance(reference, ClassifierCheckpoint):
         opened = run.open_classifier(model, source.read_labels())

@@ -6,8 +6,8 @@ from typing import Any
 import cv2
 import numpy as np
 
-from signrt.runtime.backends.contract import Pixels
-from signrt.runtime.signature import ModelInfo
+from signrt.runtime.arrays import Pixels
+from signrt.runtime.model.info import ModelInfo
 
 
 def synthetic_frames(count: int, width: int, height: int, seed: int = 0) -> Iterator[Pixels]:
@@ -17,7 +17,9 @@ def synthetic_frames(count: int, width: int, height: int, seed: int = 0) -> Iter
         coarse = random.integers(0, 256, (detail, detail, 3), np.uint8)
         return np.asarray(cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC))
 
-    ground, skin, phase = texture(9), texture(40), random.uniform(0, 6)
+    ground = texture(9)
+    skin = texture(40)
+    phase = random.uniform(0, 6)
     radius = min(width, height) // 4
     rows, columns = np.ogrid[-radius:radius, -radius:radius]
     disc = (rows**2 + columns**2 < radius**2).astype(np.uint8)

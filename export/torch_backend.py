@@ -10,64 +10,62 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from signrt.export.graphs import Graph
-from signrt.runtime import probes
-from signrt.runtime.backends.contract import Backend, Request, Run, Scores, unpadded_inputs
+from signrt.export.onnx.graphs import Graph
+from signrt.runtime.backends.contract import Backend, BackendConfig, Chunk, unpadded_inputs
+from signrt.runtime.backends.cuda.captured_graphs import STEP, Program
+from signrt.runtime.backends.cuda.driver import OUT_OF_MEMORY_ADVICE, CudaStream, Work
+from signrt.runtime.backends.cuda.scheduler import Scheduler
 from signrt.runtime.errors import BackendError
-from signrt.runtime.gpu.driver import OUT_OF_MEMORY_ADVICE, CudaStream, Work
-from signrt.runtime.gpu.programs import STEP, Program
-from signrt.runtime.gpu.scheduler import Scheduler
-from signrt.runtime.signature import NEXT, FixedTensor, ModelInfo, Signature
+from signrt.runtime.model.info import ModelInfo
+from signrt.runtime.model.signature import NEXT, FixedTensor, Signature
+from signrt.runtime.results import Scores
 
 if TYPE_CHECKING:
-    from signrt.export.exportable import Exportable
+    from signrt.export.models.exportable import Exportable
 
 WARM_UP_RUNS = 3  # What PyTorch's notes on CUDA graphs advise.
 RESTORE_ATTEMPTS = 5  # Each is a capture so short that it is hardly ever invalidated.
 _flags_lock = threading.RLock()  # PyTorch's flags belong to the whole process.
 
 
-def open_torch(checkpoint: "Exportable", request: Request) -> Backend:
-    if request.gpu is not None and not torch.cuda.is_available():
+def open_torch(checkpoint: "Exportable", config: BackendConfig) -> Backend:
+    if config.gpu is not None and not torch.cuda.is_available():
         raise BackendError(
             f"PyTorch {torch.__version__} cannot use CUDA here. Install a build that suits the driver."
         )
-    graphs = checkpoint.graphs(request.precision)
-    if request.gpu is None:
-        return EagerBackend(checkpoint.info, request, graphs)
-    return Scheduler(checkpoint.info, request, TorchExecutor(graphs, request.gpu))
-
-
-def probe_torch(gpu: int | None) -> str:
-    device = "cpu" if gpu is None else f"cuda:{gpu}"
-    frames = torch.from_numpy(probes.INPUT).to(device)
-    probes.check_doubled(torch.conv2d(frames, frames.new_full((1, 1, 1, 1), 2)).cpu().numpy())
-    return f"{torch.__version__} ran a test on {device}"
+    graphs = checkpoint.graphs(config.precision)
+    if config.gpu is None:
+        return EagerBackend(checkpoint.info, config, graphs)
+    return Scheduler(checkpoint.info, config, TorchRunner(graphs, config.gpu))
 
 
 class EagerBackend:
-    device_name, overlap = "cpu", 0
+    device_name = "cpu"
+    overlap = 0
 
-    def __init__(self, info: ModelInfo, request: Request, graphs: dict[str, Graph]) -> None:
-        self.info, self.layouts, self.graphs = info, request.layouts(info), graphs
+    def __init__(self, info: ModelInfo, config: BackendConfig, graphs: dict[str, Graph]) -> None:
+        self.info = info
+        self.layouts = config.layouts(info)
+        self.graphs = graphs
         self.environment = {
             "PyTorch": str(torch.__version__),
             "CPU instructions": torch.backends.cpu.get_cpu_capability(),
         }
-        if request.threads:
-            torch.set_num_threads(request.threads)
+        if config.threads:
+            torch.set_num_threads(config.threads)
 
-    def open_lane(self) -> "EagerLane":
-        return EagerLane(self)
+    def new_stream_state(self) -> "EagerState":
+        return EagerState(self)
 
     def close(self) -> None:
         self.graphs = {}
 
 
-class EagerLane:
+class EagerState:
     def __init__(self, backend: EagerBackend) -> None:
         self._backend = backend
-        backbone, step = backend.graphs["backbone"], backend.graphs["step"]
+        backbone = backend.graphs["backbone"]
+        step = backend.graphs["step"]
         state = (spec.fixed(backend.layouts[0].dimensions) for spec in backbone.signature.state)
         self._state = {
             tensor.name: torch.zeros(tensor.shape, dtype=getattr(torch, tensor.dtype)) for tensor in state
@@ -76,14 +74,15 @@ class EagerLane:
         self._memory = torch.zeros(memory.shape if memory else 0)
 
     @torch.inference_mode()
-    def submit(self, run: Run) -> Callable[[], Scores]:
-        info, graphs = self._backend.info, self._backend.graphs
-        inputs = {name: torch.from_numpy(array) for name, array in unpadded_inputs(run, info).items()}
+    def submit(self, chunk: Chunk) -> Callable[[], Scores]:
+        info = self._backend.info
+        graphs = self._backend.graphs
+        inputs = {name: torch.from_numpy(array) for name, array in unpadded_inputs(chunk, info).items()}
         encoded = graphs["backbone"].module(inputs | self._state)
         self._state = {name: encoded[NEXT + name] for name in self._state}
-        priors = run.priors().astype(np.float32)
+        priors = chunk.priors().astype(np.float32)
         scores = Scores(np.empty((len(priors), len(info.classes)), np.float32), np.empty_like(priors))
-        for row, starts_clip in enumerate(run.clip_starts):
+        for row, starts_clip in enumerate(chunk.clip_starts):
             stepped = graphs["step"].module(
                 {
                     "features": encoded["features"][row : row + 1],
@@ -139,9 +138,10 @@ def device_view(address: int, tensor: FixedTensor, device: torch.device) -> Tens
     return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device=device)
 
 
-class TorchExecutor:
+class TorchRunner:
     def __init__(self, graphs: dict[str, Graph], gpu: int) -> None:
-        self._graphs, self._device = graphs, torch.device("cuda", gpu)
+        self._graphs = graphs
+        self._device = torch.device("cuda", gpu)
         cudnn_version = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
         self.environment = {"PyTorch": str(torch.__version__), "cuDNN": str(cudnn_version)}
         self._roles_on_device: set[str] = set()

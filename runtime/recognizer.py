@@ -6,30 +6,27 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import cached_property
 from typing import Literal, overload
 
-from signrt.runtime.batch import Batch
-from signrt.runtime.classify.families import require_speller
-from signrt.runtime.clip import Clip
 from signrt.runtime.errors import InputError
-from signrt.runtime.feed import Feed
-from signrt.runtime.loaded import LoadedModel
+from signrt.runtime.loaded_model import LoadedModel
+from signrt.runtime.media.opening import Input, open_source
+from signrt.runtime.model.family import SpellerFamily
+from signrt.runtime.pipeline.chunker import Chunker
+from signrt.runtime.pipeline.clip_state import ClipState
+from signrt.runtime.pipeline.offline import OfflinePipeline
+from signrt.runtime.results import Result, Transcript, UnreadableSource
 from signrt.runtime.settings import DEFAULTS, Settings
-from signrt.runtime.sources.opening import Input, open_source
 from signrt.runtime.stream import Stream
-from signrt.runtime.transcript import Result, Transcript, UnreadableSource
 
 Progress = Callable[[int], None]
 
 
 class Recognizer(LoadedModel):
-    """A loaded MiCT-RANet, which threads may share.
+    """A loaded MiCT-RANet, which reads fingerspelling. Threads may share it.
 
-    `model` is a bundle's folder, or what `signrt.export.prepare` returns. A back end, device or precision
-    other than "auto" is either honoured or an error. `window` selects window mode. `threads` bounds the
-    cores used.
+    Its arguments and attributes are those of `LoadedModel`.
     """
 
-    def _accept(self, family: str) -> None:
-        require_speller(family)
+    _family_kind = SpellerFamily
 
     @property
     def lag(self) -> int:
@@ -37,7 +34,19 @@ class Recognizer(LoadedModel):
         return self.info.look_ahead if self.window is None else min(self.window // 2, self.info.look_ahead)
 
     def transcribe(self, source: Input, settings: Settings = DEFAULTS) -> Transcript:
-        """Read a video, a folder of frames, or RGB uint8 frames in memory."""
+        """Read one clip.
+
+        Args:
+            source: The path of a video, a folder of frames or a recording; or RGB uint8 frames, as an array
+                [frames, height, width, 3] or as an iterable of [height, width, 3].
+            settings: How to prepare the frames and decode the scores.
+
+        Returns:
+            The likeliest text, with each letter's times.
+
+        Raises:
+            UnreadableSource: The source is missing or damaged. The error holds what could be read.
+        """
         (transcript,) = self.transcribe_many([source], settings)
         return transcript
 
@@ -64,16 +73,25 @@ class Recognizer(LoadedModel):
         progress: Progress = lambda frames: None,
         yield_errors: bool = False,
     ) -> Iterator[Result]:
-        """One transcript for each source, in order, with the pipeline kept full from one to the next.
+        """Read many clips, with the pipeline kept full from one to the next.
 
-        `progress` is called with the number of frames just decoded. With `yield_errors`, a source that cannot
-        be read yields its error instead of raising it, and the rest go on.
+        Args:
+            sources: Each is what `transcribe` takes.
+            settings: As for `transcribe`.
+            progress: Called with the number of frames that have just been decoded.
+            yield_errors: Whether a source that cannot be read yields its `UnreadableSource`, so that the rest
+                go on, instead of raising it.
+
+        Yields:
+            One result for each source, in order.
         """
         if isinstance(sources, str | os.PathLike):
             raise InputError("transcribe_many takes a list of sources; for one, call transcribe.")
         pool = self._pool()
-        batch = Batch(self._backend, self.window, pool, self.threads, settings)
-        for clip in batch.run((open_source(source, settings, self.window) for source in sources), progress):
+        pipeline = OfflinePipeline(self._backend, self.window, pool, self.threads, settings)
+        for clip in pipeline.run(
+            (open_source(source, settings, self.window) for source in sources), progress
+        ):
             if clip.fault is None:
                 yield clip.transcript()
             elif yield_errors:
@@ -88,9 +106,10 @@ class Recognizer(LoadedModel):
         return enumerate(self.transcribe_many(sources, settings, progress=progress, yield_errors=True))
 
     def stream(self, settings: Settings = DEFAULTS) -> Stream:
+        """Begin a live sequence of frames. Streams are cheap, and each has a state of its own."""
         self._pool()
-        clip = Clip("<stream>", self.info, settings)
-        return Stream(Feed(self._backend, self.window), clip, self.info.input_size, self._pool)
+        clip = ClipState("<stream>", self.info, settings)
+        return Stream(Chunker(self._backend, self.window), clip, self.info.input_size, self._pool)
 
     @cached_property
     def _workers(self) -> ThreadPoolExecutor:
@@ -101,5 +120,6 @@ class Recognizer(LoadedModel):
         return self._workers
 
     def close(self) -> None:
+        """Stop the worker threads and release the model's memory."""
         self._workers.shutdown()
         super().close()

@@ -1,8 +1,13 @@
 """How pictures are prepared and scores are decoded. None of this needs another engine."""
 
-import math
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, NamedTuple
+from numbers import Integral
+from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
+
+import msgspec
+from msgspec import Meta
 
 from signrt.runtime.errors import InputError
 
@@ -14,7 +19,7 @@ MAX_PIXELS = 8192 * 8192
 
 
 class Box(NamedTuple):
-    """A rectangle in the picture's pixels. What lies outside the picture is black."""
+    """A rectangle in the picture's pixels, from its top left corner. What lies outside the picture is black."""
 
     x: int
     y: int
@@ -25,72 +30,116 @@ class Box(NamedTuple):
 Crop = Box | Literal["auto", "centre", "corner", "none"]
 NAMED_CROPS: tuple[Crop, ...] = ("auto", "centre", "corner", "none")
 
+# Each field's type is its schema, and the description is the start of its error message.
+Decoder = Annotated[Literal["beam", "greedy"], Meta(description="The decoder must be beam or greedy")]
+BeamSize = Annotated[
+    int, Meta(ge=1, le=MAX_BEAM_SIZE, description=f"The beam size must be from 1 to {MAX_BEAM_SIZE}")
+]
+FLOW_SPAN_RULE = f"The flow span must be odd, from 1 to {MAX_FLOW_SPAN}"
+FlowSpan = Annotated[int, Meta(ge=1, le=MAX_FLOW_SPAN, description=FLOW_SPAN_RULE)]
+FrameRate = Annotated[
+    float,
+    Meta(ge=0, le=sys.float_info.max, description="The frame rate must be positive, or 0 for every frame"),
+]
+CheckedCrop = Annotated[Crop, Meta(description="The crop must be auto, centre, corner, none or a Box")]
+Hues = Annotated[
+    tuple[Annotated[int, Meta(ge=0, lt=HUES)], ...],
+    Meta(
+        min_length=1,
+        max_length=2,
+        description=f"The hues must be one or two whole numbers from 0 to {HUES - 1}",
+    ),
+]
+Mirror = Annotated[bool, Meta(description="mirror must be true or false")]
+Denoise = Annotated[bool, Meta(description="denoise must be true or false")]
+
 
 @dataclass(frozen=True)
 class Settings:
-    """`fps` is the most frames a second taken from a video (0 takes all), and the rate that frames without
-    timestamps are said to have. `flow_span` is how many flows a prior averages. The "auto" crop is
-    the model's own. `hues` are the gloves' colours, for the model that looks for them."""
+    """The options of one transcription, classification or stream.
 
-    decoder: Literal["beam", "greedy"] = "beam"
-    beam_size: int = 5
-    flow_span: int = 3
-    fps: float = DEFAULT_FPS
-    crop: Crop = "auto"
-    mirror: bool = False
-    denoise: bool = False
+    Attributes:
+        decoder: "beam" weighs several readings, and "greedy" takes each frame's likeliest class.
+        beam_size: How many readings the beam search keeps.
+        flow_span: How many frames of optical flow are averaged to tell the model where the hand moves.
+        fps: The most frames a second that are taken from a video; 0 takes all. Frames that have no
+            timestamps are said to have this rate.
+        crop: The part of the picture that the model sees. "auto" is the one that suits the model.
+        mirror: Whether to flip the picture from left to right, for a left-handed signer.
+        denoise: Whether to denoise the picture that optical flow is measured on, for dim light.
+        keep_probabilities: Whether a final transcript holds every frame's probabilities.
+        hues: The gloves' colours on OpenCV's scale, for the model that looks for gloves.
+
+    Raises:
+        InputError: A value is out of range.
+    """
+
+    decoder: Decoder = "beam"
+    beam_size: BeamSize = 5
+    flow_span: FlowSpan = 3
+    fps: FrameRate = DEFAULT_FPS
+    crop: CheckedCrop = "auto"
+    mirror: Mirror = False
+    denoise: Denoise = False
     keep_probabilities: bool = False
-    hues: tuple[int, ...] = (60, 160)
+    hues: Hues = (60, 160)
 
     def __post_init__(self) -> None:
-        if self.decoder not in ("beam", "greedy"):
-            raise InputError(f"The decoder must be beam or greedy, not {self.decoder!r}.")
-        if not 1 <= self.beam_size <= MAX_BEAM_SIZE:
-            raise InputError(f"The beam size must be from 1 to {MAX_BEAM_SIZE}, not {self.beam_size}.")
-        if self.flow_span % 2 == 0 or not 1 <= self.flow_span <= MAX_FLOW_SPAN:
-            raise InputError(f"The flow span must be odd, from 1 to {MAX_FLOW_SPAN}, not {self.flow_span}.")
-        if not 0 <= self.fps < math.inf:
-            raise InputError(f"The frame rate must be positive, or 0 for every frame, not {self.fps}.")
+        for name in _SCHEMAS:
+            object.__setattr__(self, name, _checked(name, getattr(self, name), strict=False))
+        if self.flow_span % 2 == 0:
+            raise InputError(f"{FLOW_SPAN_RULE}, not {self.flow_span}.")
         if isinstance(self.crop, Box):
             check_picture_size(self.crop.width, self.crop.height, "The crop")
-        elif self.crop not in NAMED_CROPS:
-            raise InputError(f"The crop must be auto, centre, corner, none or a Box, not {self.crop!r}.")
-        if len(self.hues) not in (1, 2) or not all(type(hue) is int and 0 <= hue < HUES for hue in self.hues):
-            raise InputError(f"The hues must be one or two whole numbers from 0 to {HUES - 1}.")
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that can change a result, as JSON holds them."""
         crop = ",".join(map(str, self.crop)) if isinstance(self.crop, Box) else self.crop
-        fields = vars(self) | {"fps": float(self.fps), "crop": crop, "hues": list(self.hues)}
-        del fields["keep_probabilities"]
-        return fields
+        return {name: getattr(self, name) for name in _SCHEMAS} | {"crop": crop, "hues": list(self.hues)}
 
     @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Settings":
-        parsed: dict[str, Any] = fields | {
-            "crop": parse_crop(str(fields["crop"])),
-            "hues": tuple(fields["hues"]),
+    def from_dict(cls, fields: Mapping[str, Any]) -> "Settings":
+        """The inverse of `to_dict`. A field that is left out takes its default."""
+        if unknown := sorted(fields.keys() - _SCHEMAS.keys()):
+            raise InputError(f"There is no setting {unknown[0]!r}.")
+        parsed = {
+            name: parse_crop(str(value)) if name == "crop" else _checked(name, value, strict=True)
+            for name, value in fields.items()
         }
-        return cls(**parsed)
+        return replace(cls(), **parsed)  # type: ignore[arg-type]
 
     def over(self, stored: "Settings") -> "Settings":
-        """`stored`, but for the fields in which these settings depart from the defaults."""
+        """Merge a recording's stored settings with these. A field that differs from its default wins."""
         usual = vars(DEFAULTS)
         return replace(stored, **{name: value for name, value in vars(self).items() if value != usual[name]})
 
     @property
     def beam_width(self) -> int:
+        """How many readings the search keeps. Greedy decoding is a beam of one."""
         return 1 if self.decoder == "greedy" else self.beam_size
 
     @property
     def frame_period(self) -> float:
+        """The seconds between frames that have no timestamps."""
         return 1 / (self.fps or DEFAULT_FPS)
 
 
-DEFAULTS = Settings()
+_SCHEMAS = get_type_hints(Settings, include_extras=True)
+del _SCHEMAS["keep_probabilities"]  # It changes no result, so it is never stored.
+
+
+def _checked(name: str, value: object, strict: bool) -> Any:
+    """The value as its field's plain Python type. A caller's NumPy number or Fraction counts as a number."""
+    schema = _SCHEMAS[name]
+    try:
+        plain = msgspec.to_builtins(value, enc_hook=lambda x: int(x) if isinstance(x, Integral) else float(x))
+        return msgspec.convert(plain, schema, strict=strict)
+    except (TypeError, ValueError, msgspec.ValidationError):
+        raise InputError(f"{schema.__metadata__[-1].description}, not {value!r}.") from None
 
 
 def check_picture_size(width: int, height: int, what: str, limit: int = MAX_PIXELS) -> None:
+    """Refuse a picture, which the message calls `what`, that is empty or has more than `limit` pixels."""
     if min(width, height) < 1:
         raise InputError(f"{what} is {width}x{height}; it must have at least one pixel.")
     if width * height > limit:
@@ -98,6 +147,7 @@ def check_picture_size(width: int, height: int, what: str, limit: int = MAX_PIXE
 
 
 def parse_crop(text: str) -> Crop:
+    """A crop from its name, or from X,Y,WIDTH,HEIGHT."""
     for named in NAMED_CROPS:
         if named == text.replace("center", "centre"):
             return named
@@ -107,3 +157,6 @@ def parse_crop(text: str) -> Crop:
         raise InputError(
             f"The crop must be auto, centre, corner, none or X,Y,WIDTH,HEIGHT, not {text!r}."
         ) from None
+
+
+DEFAULTS = Settings()

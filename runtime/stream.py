@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from signrt.runtime.backends.contract import Pixels, Scores
-from signrt.runtime.clip import Clip
+from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError, SignrtError
-from signrt.runtime.feed import Feed
-from signrt.runtime.sources.frames import checked_pixels, to_model_square
-from signrt.runtime.transcript import Letter, Transcript
+from signrt.runtime.media.frames import checked_pixels
+from signrt.runtime.pipeline.chunker import Chunker
+from signrt.runtime.pipeline.clip_state import ClipState
+from signrt.runtime.preprocess.crop import to_model_square
+from signrt.runtime.results import Letter, Scores, Transcript
 
 
 class Timings(NamedTuple):
@@ -27,64 +28,90 @@ class Timings(NamedTuple):
 
 
 class Stream:
-    """Get one from `Recognizer.stream`. Any thread may use it, one at a time."""
+    """One live sequence of frames. Get one from `Recognizer.stream`. Any thread may use it, one at a time.
 
-    def __init__(self, feed: Feed, clip: Clip, size: int, pool: Callable[[], Executor]) -> None:
-        self._feed: Feed | None = feed
-        self._clip, self._size, self._pool = clip, size, pool
-        self._time = -math.inf
+    Attributes:
+        timings: How long each stage of the latest push took.
+        scores: The raw outputs for the frames that were decoded last, or None before the first.
+    """
+
+    def __init__(
+        self, chunker: Chunker, clip: ClipState, size: int, get_pool: Callable[[], Executor]
+    ) -> None:
         self.timings = Timings()
-        self.scores: Scores | None = None  # Of the frames that were decoded last.
+        self.scores: Scores | None = None
+        self._chunker: Chunker | None = chunker
+        self._clip = clip
+        self._size = size
+        self._get_pool = get_pool  # It raises once the recognizer has been closed.
+        self._time = -math.inf
 
     def push(self, frames: Pixels, time: float | None = None) -> Transcript:
-        """Add an RGB frame, or an array of consecutive ones, and get the best reading so far.
+        """Add one frame or several.
 
-        `time` is the (first) frame's, in seconds; without it, frames are `1 / settings.fps` apart. The array
-        may be reused as soon as this returns.
+        Args:
+            frames: RGB uint8, [height, width, 3] or [frames, height, width, 3], of any size. The array may be
+                reused as soon as this returns.
+            time: The time of the (first) frame in seconds. Without it, frames are `1 / settings.fps` apart.
+
+        Returns:
+            The best reading so far, which trails the input by `Recognizer.lag` frames. Later frames may
+            revise it.
         """
-        began, clip = perf_counter(), self._clip
-        pool, settings = self._pool(), clip.settings
-        batch = list(frames) if isinstance(frames, np.ndarray) and frames.ndim == 4 else [frames]
+        began = perf_counter()
+        pool = self._get_pool()
+        clip = self._clip
+        settings = clip.settings
+        pictures = list(frames) if isinstance(frames, np.ndarray) and frames.ndim == 4 else [frames]
         if time is None:
-            time = self._time + settings.frame_period if self._clip.accepted else 0.0
+            time = self._time + settings.frame_period if clip.accepted else 0.0
         elif not self._time <= time < math.inf or time == -math.inf:
             raise InputError(
                 f"Frame times must be finite and never go back, but {time} follows {self._time}."
             )
         squares = [
-            to_model_square(checked_pixels(frame), settings.crop, self._size, settings.mirror).copy()
-            for frame in batch
+            to_model_square(checked_pixels(picture), settings.crop, self._size, settings.mirror).copy()
+            for picture in pictures
         ]
-        # A run that fails leaves the state unknown, so the feed is put back only on success.
-        feed, resized = self._take_feed(), perf_counter()
+        resized = perf_counter()
+
+        # A chunk that fails leaves the state unknown, so the chunker is put back only on success.
+        chunker = self._take_chunker()
         for index, square in enumerate(squares):
             self._time = time + index * settings.frame_period
-            feed.add(self._clip, self._clip.start(pool, partial(np.asarray, square), self._time), square)
-        while feed.queued:
-            feed.dispatch()
-        feed.collect()
-        self._feed, self.scores = feed, feed.latest
-        model = perf_counter() - resized - clip.decode_seconds
-        self.timings = Timings(resized - began, model, clip.decode_seconds, clip.flow_seconds)
-        return self._clip.transcript()
+            chunker.add(clip, clip.workers.start(pool, partial(np.asarray, square), self._time), square)
+        while chunker.queued:
+            chunker.dispatch()
+        chunker.collect()
+        self._chunker = chunker
+
+        self.scores = chunker.latest
+        model_seconds = perf_counter() - resized - clip.decode_seconds
+        self.timings = Timings(resized - began, model_seconds, clip.decode_seconds, clip.workers.flow_seconds)
+        return clip.transcript()
 
     def close_segment(self) -> tuple[Letter, ...]:
-        """Take the letters so far as final. Later readings start empty; the model's state goes on."""
+        """Take the letters so far as final, and return them. Later readings start empty; the model's state goes on."""
         return self._clip.close_segment()
 
     def finish(self) -> Transcript:
-        """End the stream. The result is that of the whole clip."""
+        """End the stream.
+
+        Returns:
+            What `Recognizer.transcribe` gives for the same frames, less any segments that were closed.
+        """
         if not self._clip.complete:
-            self._pool()
-            feed = self._take_feed()
-            feed.end(self._clip)
-            while feed.unsent:
-                feed.dispatch()
-            feed.collect()
+            self._get_pool()
+            chunker = self._take_chunker()
+            chunker.end(self._clip)
+            while chunker.awaits_outputs:
+                chunker.dispatch()
+            chunker.collect()
         return self._clip.transcript()
 
-    def _take_feed(self) -> Feed:
-        feed, self._feed = self._feed, None
-        if feed is None:
+    def _take_chunker(self) -> Chunker:
+        chunker = self._chunker
+        self._chunker = None
+        if chunker is None:
             raise SignrtError("This stream has finished or failed, or another thread is using it.")
-        return feed
+        return chunker

@@ -15,10 +15,10 @@ from hypothesis import HealthCheck, settings
 from signrt.export import prepare
 from signrt.export.synthetic import synthetic_clip
 from signrt.runtime import Recognizer, SignrtError
-from signrt.runtime.gpu.driver import find_gpu
-from tests.plain_gestures import seeded_gesture_net
-from tests.release import Release
-from tests.support import SIZE, SMALL_KERAS, Outcome, read_frames, run_process, write_video
+from signrt.runtime.backends.cuda.driver import find_gpu
+from tests.helpers.plain_gestures import seeded_gesture_net
+from tests.helpers.release import Release
+from tests.helpers.support import SIZE, SMALL_KERAS, Outcome, read_frames, run_process, write_video
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -57,7 +57,7 @@ def _tidy(tmp_path, caplog):
 def no_gpu(monkeypatch):
     """Makes any machine look as if it had no NVIDIA GPU."""
     monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
-    monkeypatch.setattr("signrt.runtime.gpu.driver.nvidia_hardware_present", lambda: False)
+    monkeypatch.setattr("signrt.runtime.backends.cuda.driver.nvidia_hardware_present", lambda: False)
 
 
 @pytest.fixture
@@ -109,8 +109,8 @@ def hand(reference):
 @pytest.fixture(scope="session")
 def tiny_checkpoint(scratch):
     """The path of a shallow seeded model. Its name gives its input size."""
-    from signrt.export.model import Architecture
-    from signrt.export.weights import seeded_model
+    from signrt.export.models.mict_ranet.network import Architecture
+    from signrt.export.models.mict_ranet.weights import seeded_model
 
     @cache
     def make(generation=1):
@@ -130,7 +130,7 @@ def tiny(tiny_checkpoint):
 
 @pytest.fixture(scope="session")
 def oracle(tiny):
-    from signrt.export.reference import Reference
+    from signrt.export.models.mict_ranet.reference import Reference
 
     return Reference(tiny)
 
@@ -228,7 +228,12 @@ def keras_files(scratch):
         folder = Path(tempfile.mkdtemp(dir=scratch))
         environment = os.environ | {"KERAS_BACKEND": "torch", "KERAS_HOME": str(folder)}
         run_process(
-            python, "-B", Path(__file__).with_name("keras_files.py"), folder, *names, env=environment
+            python,
+            "-B",
+            Path(__file__).with_name("helpers") / "keras_files.py",
+            folder,
+            *names,
+            env=environment,
         ).succeeded()
         assert str(np.load(folder / f"{names[0]}.npz")["version"]).startswith(f"{version}.")
         return folder

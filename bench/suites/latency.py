@@ -12,37 +12,40 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from signrt.bench.arena import Arena, with_ratios
-from signrt.bench.baseline import BaselineWindow
-from signrt.bench.report import BASELINE, Row
+from signrt.bench.baselines.original import BaselineWindow
+from signrt.bench.reporting.report import BASELINE, Row
+from signrt.bench.session import BenchSession, with_ratios
 from signrt.runtime import Stream
-from signrt.runtime.backends.contract import Pixels
+from signrt.runtime.arrays import Pixels
 
-SUITE, TOTAL = "latency", "all processing"
-CAMERA_FPS, BASELINE_WINDOW, ROUNDS = 30, 13, 2
+SUITE = "latency"
+TOTAL = "all processing"
+CAMERA_FPS = 30
+BASELINE_WINDOW = 13
+ROUNDS = 2
 STAGES = {"resize": "crop and resize", "model": "model, with transfers", "decode": "decoding", "flow": "flow"}
 
 
-def run(arena: Arena) -> list[Row]:
-    count = 150 if arena.full else 45 if arena.gpu is not None else 10  # In each round.
+def run(session: BenchSession) -> list[Row]:
+    count = 150 if session.full else 45 if session.gpu is not None else 10  # In each round.
     lives: dict[str, tuple[Stream | BaselineWindow, int]] = {
         BASELINE: (
-            BaselineWindow(arena.baseline, BASELINE_WINDOW),
-            count if arena.gpu is not None else count // 10,
+            BaselineWindow(session.baseline, BASELINE_WINDOW),
+            count if session.gpu is not None else count // 10,
         )
     }
-    frames = iter(arena.frames())
-    for contender, _, recognizer in arena.entrants:
+    frames = iter(session.frames())
+    for contender, _, recognizer in session.entrants:
         stream = recognizer.stream()
-        stream.push(np.stack([next(frames) for _ in range(arena.info.look_ahead + 1)]))
+        stream.push(np.stack([next(frames) for _ in range(session.info.look_ahead + 1)]))
         lives[str(contender)] = stream, count
     samples: dict[tuple[str, str], list[float]] = defaultdict(list)
     for _ in range(ROUNDS):
         for subject, (live, pushes) in lives.items():
             for case, seconds in _at_camera_pace(live, frames, pushes):
                 samples[case, subject].append(1000 * seconds)
-    rows = [_row(arena, *key, milliseconds) for key, milliseconds in samples.items()]
-    return with_ratios([*rows, *_starts(arena)], {"cold start": "warm start"})
+    rows = [_row(session, *key, milliseconds) for key, milliseconds in samples.items()]
+    return with_ratios([*rows, *_starts(session)], {"cold start": "warm start"})
 
 
 def _at_camera_pace(
@@ -50,7 +53,8 @@ def _at_camera_pace(
 ) -> Iterator[tuple[str, float]]:
     live.push(next(frames))  # Untimed: memory that has lain idle is slow at first.
     for _ in range(count):
-        frame, began = next(frames), time.perf_counter()
+        frame = next(frames)
+        began = time.perf_counter()
         live.push(frame)
         spent = time.perf_counter() - began
         yield TOTAL, spent
@@ -58,32 +62,33 @@ def _at_camera_pace(
         time.sleep(max(1 / CAMERA_FPS - spent, 0))
 
 
-def _row(arena: Arena, case: str, subject: str, milliseconds: list[float]) -> Row:
+def _row(session: BenchSession, case: str, subject: str, milliseconds: list[float]) -> Row:
     p90, p99 = np.percentile(milliseconds, [90, 99]).tolist()
     row = replace(Row.of(SUITE, case, subject, "ms", milliseconds, p90=p90, p99=p99), note="")
     if case == TOTAL:
-        lag = BASELINE_WINDOW // 2 if subject == BASELINE else arena.info.look_ahead
+        lag = BASELINE_WINDOW // 2 if subject == BASELINE else session.info.look_ahead
         return replace(
             row, note=f"plus a look-ahead of {lag} frames, {1000 * lag / CAMERA_FPS:.0f} ms at 30 FPS"
         )
     return replace(row, note="beside the model") if case == "flow" and subject != BASELINE else row
 
 
-def _starts(arena: Arena) -> Iterator[Row]:
+def _starts(session: BenchSession) -> Iterator[Row]:
     """From a new process to the text of a two-frame clip. A cold start has an empty cache."""
 
     def start(case: str, subject: str, environment: dict[str, str]) -> Iterator[Row]:
-        request = pickle.dumps((arena.checkpoint, subject, arena.device))
-        command, began = [sys.executable, "-m", "signrt.bench.start"], time.perf_counter()
+        request = pickle.dumps((session.checkpoint, subject, session.device))
+        command = [sys.executable, "-m", "signrt.bench.start"]
+        began = time.perf_counter()
         child = subprocess.run(command, input=request, capture_output=True, env=os.environ | environment)
         if child.returncode:
-            arena.note(f"No {case} for {subject}: {child.stderr.decode(errors='replace').strip()[-300:]}")
+            session.note(f"No {case} for {subject}: {child.stderr.decode(errors='replace').strip()[-300:]}")
         else:
             seconds = time.perf_counter() - began
             yield Row.of(SUITE, case, subject, "s", [seconds], peak_MB=round(float(child.stdout.split()[-1])))
 
-    subjects = [str(entrant.contender) for entrant in arena.entrants]
-    for subject in [BASELINE, *subjects] if arena.thorough else [BASELINE, subjects[0]]:
+    subjects = [str(entrant.contender) for entrant in session.entrants]
+    for subject in [BASELINE, *subjects] if session.thorough else [BASELINE, subjects[0]]:
         yield from start("warm start", subject, {})
     if not subjects[0].endswith("int8"):
         with TemporaryDirectory(prefix="signrt-") as empty:

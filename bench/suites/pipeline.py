@@ -6,31 +6,34 @@ from itertools import pairwise
 from pathlib import Path
 from time import process_time
 
-from signrt.bench.arena import Arena, rate, with_ratios
-from signrt.bench.bare import idle_recognizer
-from signrt.bench.report import BASELINE, Row
-from signrt.export.plain_priors import clip_priors
+from signrt.bench.null_backend import null_recognizer
+from signrt.bench.reporting.report import BASELINE, Row
+from signrt.bench.session import BenchSession, rate, with_ratios
+from signrt.export.models.mict_ranet.plain_priors import clip_priors
 from signrt.runtime import Recognizer, Settings
-from signrt.runtime.motion import farneback, flow_input
-from signrt.runtime.sources.frames import to_model_square
-from signrt.runtime.sources.opening import open_source
+from signrt.runtime.media.opening import open_source
+from signrt.runtime.preprocess.crop import to_model_square
+from signrt.runtime.preprocess.motion import farneback, flow_input
 
-SUITE, SUBJECT, BUDGET_SECONDS = "pipeline", "signrt without a model", 10
-FRAMES_PER_CORE, VIDEO_FRAMES = 500, 120
+SUITE = "pipeline"
+SUBJECT = "signrt without a model"
+BUDGET_SECONDS = 10
+FRAMES_PER_CORE = 500
+VIDEO_FRAMES = 120
 VIDEO_SIZES = ((224, 224), (1920, 1080))
 
 
-def run(arena: Arena) -> list[Row]:
-    with idle_recognizer(arena.info) as recognizer:
-        rows = _in_memory(arena, recognizer)
+def run(session: BenchSession) -> list[Row]:
+    with null_recognizer(session.info) as recognizer:
+        rows = _in_memory(session, recognizer)
         if importlib.util.find_spec("av") is None:
-            arena.note("No figures for video files: PyAV is not installed.")
+            session.note("No figures for video files: PyAV is not installed.")
             return rows
-        return rows + [_video(arena, recognizer, *size) for size in VIDEO_SIZES]
+        return rows + [_video(session, recognizer, *size) for size in VIDEO_SIZES]
 
 
-def _in_memory(arena: Arena, recognizer: Recognizer) -> list[Row]:
-    frames = list(arena.frames(FRAMES_PER_CORE * recognizer.threads))
+def _in_memory(session: BenchSession, recognizer: Recognizer) -> list[Row]:
+    frames = list(session.frames(FRAMES_PER_CORE * recognizer.threads))
     pairs = list(pairwise(map(flow_input, frames)))
 
     def flow_alone() -> None:
@@ -45,32 +48,33 @@ def _in_memory(arena: Arena, recognizer: Recognizer) -> list[Row]:
         lambda: {BASELINE: rate(len(pairs), flow_alone)},
         lambda: {SUBJECT: rate(len(frames), lambda: recognizer.transcribe(frames))},
     ]
-    samples = arena.take_turns(tasks, BUDGET_SECONDS)
+    samples = session.take_turns(tasks, BUDGET_SECONDS)
     baseline, ours = (
         Row.of(SUITE, "frames in memory", name, "FPS", values) for name, values in samples.items()
     )
     return with_ratios([baseline.noting("Farneback alone, on every core"), ours])
 
 
-def _video(arena: Arena, recognizer: Recognizer, width: int, height: int) -> Row:
+def _video(session: BenchSession, recognizer: Recognizer, width: int, height: int) -> Row:
     from signrt.bench.videos import synthetic_video
 
     with synthetic_video(VIDEO_FRAMES, width, height) as path:
         tasks = [lambda: {SUBJECT: rate(VIDEO_FRAMES, lambda: recognizer.transcribe(path))}]
-        samples = arena.take_turns(tasks, BUDGET_SECONDS)[SUBJECT]
+        samples = session.take_turns(tasks, BUDGET_SECONDS)[SUBJECT]
         return Row.of(
-            SUITE, f"H.264, {width}x{height}", SUBJECT, "FPS", samples, **_shares(arena, recognizer, path)
+            SUITE, f"H.264, {width}x{height}", SUBJECT, "FPS", samples, **_shares(session, recognizer, path)
         )
 
 
-def _shares(arena: Arena, recognizer: Recognizer, path: Path) -> dict[str, float]:
+def _shares(session: BenchSession, recognizer: Recognizer, path: Path) -> dict[str, float]:
     """Each stage's percentage of the CPU time, with the stages run one after another."""
-    size, marks = arena.info.input_size, [process_time()]
+    size = session.info.input_size
+    marks = [process_time()]
     frames = list(open_source(path, Settings()).frames)
     marks.append(process_time())
     squares = [to_model_square(frame.load(), "centre", size) for frame in frames]
     marks.append(process_time())
-    clip_priors(squares, arena.info)
+    clip_priors(squares, session.info)
     marks.append(process_time())
     recognizer.transcribe([squares[0]] * len(squares))  # A still picture skips the flow.
     marks.append(process_time())

@@ -10,17 +10,22 @@ from statistics import median
 import numpy as np
 import psutil
 
-from signrt.bench.arena import Arena
-from signrt.bench.bare import idle_recognizer
-from signrt.bench.machine import MEGABYTE
-from signrt.bench.report import Row
+from signrt.bench.null_backend import null_recognizer
+from signrt.bench.reporting.machine import MEGABYTE
+from signrt.bench.reporting.report import Row
+from signrt.bench.session import BenchSession
 from signrt.runtime import Recognizer
-from signrt.runtime.live.config import LIVE_SETTINGS, ServerConfig
-from signrt.runtime.live.models import LiveModel, keeps_up
+from signrt.runtime.apps.interpreter.live_model import LiveModel, keeps_up
+from signrt.runtime.apps.server.config import LIVE_SETTINGS, ServerConfig
 
-SUITE, SETTLING_FRAMES = "server", 30
-PACED_FRAMES, LONG_FRAMES, FAST_FPS = 150, 10_000, 60
-PACES, HEADROOM = (15, 10, 5, 2), 1.5  # The browser needs cores too.
+SUITE = "server"
+SETTLING_FRAMES = 30
+PACED_FRAMES = 150
+LONG_FRAMES = 10_000
+FAST_FPS = 60
+# The browser needs cores too.
+PACES = (15, 10, 5, 2)
+HEADROOM = 1.5
 COLLECT = """count => new Promise(resolve => {
   const samples = [];
   document.addEventListener("reading", ({detail}) => {
@@ -31,34 +36,38 @@ COLLECT = """count => new Promise(resolve => {
 Sample = tuple[float, float, float]  # Milliseconds in all and in the runtime, and bytes of memory.
 
 
-def run(arena: Arena) -> list[Row]:
+def run(session: BenchSession) -> list[Row]:
     from signrt.bench.serving import find_chromium
 
     clients = {"Python client": _python_client}
     if find_chromium() and importlib.util.find_spec("playwright"):
         clients["the page, in Chromium"] = _page
     else:
-        arena.note("No figures for the page: it takes Chromium and signrt's `test` extra.")
-    contender, _, recognizer = arena.entrants[0]
+        session.note("No figures for the page: it takes Chromium and signrt's `test` extra.")
+    contender, _, recognizer = session.entrants[0]
     # A frame that waits behind the one before would measure the model's speed, not the server's.
-    rows, fps = [], next((rate for rate in PACES if keeps_up(recognizer, HEADROOM * rate)), PACES[-1])
+    rows = []
+    fps = next((rate for rate in PACES if keeps_up(recognizer, HEADROOM * rate)), PACES[-1])
     for name, client in clients.items():
-        samples = client(arena, recognizer, fps, SETTLING_FRAMES + PACED_FRAMES * (6 if arena.full else 1))
+        samples = client(
+            session, recognizer, fps, SETTLING_FRAMES + PACED_FRAMES * (6 if session.full else 1)
+        )
         added = [total - runtime for total, runtime, _ in samples[SETTLING_FRAMES:]]
         p90, p99 = np.percentile(added, [90, 99]).tolist()
         row = Row.of(SUITE, f"added to {contender} at {fps} FPS", name, "ms", added, p90=p90, p99=p99)
         rows.append(replace(row, note=""))
     for name, client in clients.items():
-        if arena.full or client is _python_client:  # The page runs at its camera's pace.
-            with idle_recognizer(arena.info) as idle:
-                samples = client(arena, idle, FAST_FPS, SETTLING_FRAMES + LONG_FRAMES, paced=False)
+        if session.full or client is _python_client:  # The page runs at its camera's pace.
+            with null_recognizer(session.info) as idle:
+                samples = client(session, idle, FAST_FPS, SETTLING_FRAMES + LONG_FRAMES, paced=False)
             rows.append(_drift(name, samples[SETTLING_FRAMES:], "page" if client is _page else "process"))
     return rows
 
 
 def _drift(name: str, samples: list[Sample], whose: str) -> Row:
     tenth = max(len(samples) // 10, 1)
-    first, last = samples[:tenth], samples[-tenth:]
+    first = samples[:tenth]
+    last = samples[-tenth:]
     details = {
         "first_tenth_ms": median(sample[0] for sample in first),
         "last_tenth_ms": median(sample[0] for sample in last),
@@ -78,16 +87,17 @@ def _served(recognizer: Recognizer, fps: int) -> AbstractContextManager[str]:
 
 
 def _python_client(
-    arena: Arena, recognizer: Recognizer, fps: int, count: int, paced: bool = True
+    session: BenchSession, recognizer: Recognizer, fps: int, count: int, paced: bool = True
 ) -> list[Sample]:
     from websockets.sync.client import connect
 
     from signrt.bench.serving import frame_message
 
-    samples, process = [], psutil.Process()
+    samples = []
+    process = psutil.Process()
     with _served(recognizer, fps) as url, connect(f"ws{url[4:]}stream", proxy=None) as socket:
         socket.recv()
-        for index, frame in enumerate(arena.frames(count)):
+        for index, frame in enumerate(session.frames(count)):
             began = time.perf_counter()
             socket.send(frame_message(frame, index / fps))
             reply = json.loads(socket.recv())
@@ -97,7 +107,9 @@ def _python_client(
     return samples
 
 
-def _page(arena: Arena, recognizer: Recognizer, fps: int, count: int, paced: bool = True) -> list[Sample]:
+def _page(
+    session: BenchSession, recognizer: Recognizer, fps: int, count: int, paced: bool = True
+) -> list[Sample]:
     """From the camera's frame, through JPEG encoding and the server, to the updated caption and bars."""
     from signrt.bench.serving import browser_page
 

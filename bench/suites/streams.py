@@ -9,30 +9,33 @@ from functools import partial
 
 import numpy as np
 
-from signrt.bench.arena import Arena, with_ratios
-from signrt.bench.baseline import BaselineWindow
-from signrt.bench.report import BASELINE, Row
+from signrt.bench.baselines.original import BaselineWindow
+from signrt.bench.reporting.report import BASELINE, Row
+from signrt.bench.session import BenchSession, with_ratios
 from signrt.runtime import Recognizer, Stream
 
 SUITE = "streams"
-CAMERA_FPS, BOUND_SECONDS, MAX_STREAMS, BASELINE_WINDOW = 30, 0.1, 512, 13
+CAMERA_FPS = 30
+BOUND_SECONDS = 0.1
+MAX_STREAMS = 512
+BASELINE_WINDOW = 13
 CASE = f"30 FPS, every frame within {BOUND_SECONDS * 1000:.0f} ms"
 Live = Stream | BaselineWindow
 
 
-def run(arena: Arena) -> list[Row]:
+def run(session: BenchSession) -> list[Row]:
     def filled(recognizer: Recognizer) -> Stream:
         stream = recognizer.stream()
-        stream.push(np.stack(list(arena.frames(arena.info.look_ahead))))
+        stream.push(np.stack(list(session.frames(session.info.look_ahead))))
         return stream
 
     makers: dict[str, Callable[[], Live]] = {
-        BASELINE: partial(BaselineWindow, arena.baseline, BASELINE_WINDOW)
+        BASELINE: partial(BaselineWindow, session.baseline, BASELINE_WINDOW)
     }
-    makers |= {str(entrant.contender): partial(filled, entrant.recognizer) for entrant in arena.entrants}
+    makers |= {str(entrant.contender): partial(filled, entrant.recognizer) for entrant in session.entrants}
     rows = []
     for subject, make in makers.items():
-        held, worst = _search(partial(_worst_delay, arena, make))
+        held, worst = _search(partial(_worst_delay, session, make))
         note = "" if held else "one stream falls behind"
         rows.append(
             replace(Row.of(SUITE, CASE, subject, "streams", [held], worst_ms=1000 * worst), note=note)
@@ -42,7 +45,9 @@ def run(arena: Arena) -> list[Row]:
 
 def _search(worst_delay: Callable[[int], float]) -> tuple[int, float]:
     """The largest count within the bound, to a tenth, and its worst delay: doubling, then halving the gap."""
-    held, failed, delays = 0, MAX_STREAMS + 1, {}
+    held = 0
+    failed = MAX_STREAMS + 1
+    delays = {}
     while failed - held > max(1, held // 10):
         count = min(max(1, 2 * held), (held + failed) // 2)
         delays[count] = worst_delay(count)
@@ -50,10 +55,11 @@ def _search(worst_delay: Callable[[int], float]) -> tuple[int, float]:
     return held, delays[max(held, 1)]
 
 
-def _worst_delay(arena: Arena, make: Callable[[], Live], count: int) -> float:
+def _worst_delay(session: BenchSession, make: Callable[[], Live], count: int) -> float:
     """Delay runs from when a camera would deliver a frame, so a backlog counts."""
-    frames = list(arena.frames(CAMERA_FPS * (4 if arena.full else 2)))
-    lives, late = [make() for _ in range(count)], threading.Event()
+    frames = list(session.frames(CAMERA_FPS * (4 if session.full else 2)))
+    lives = [make() for _ in range(count)]
+    late = threading.Event()
     began = time.perf_counter() + 0.05
 
     def camera(number: int) -> float:

@@ -7,18 +7,22 @@ from time import perf_counter
 import cv2
 import numpy as np
 
-from signrt.bench.arena import Arena, Entrant, rate, with_ratios
-from signrt.bench.bare import run_model_alone
-from signrt.bench.baseline import run_clip
-from signrt.bench.plain_export import Backbone, plain_backbone
-from signrt.bench.report import BASELINE, Row
-from signrt.runtime.backends.contract import Pixels, Request
+from signrt.bench.baselines.original import run_clip
+from signrt.bench.baselines.plain_export import Backbone, plain_backbone
+from signrt.bench.null_backend import run_model_alone
+from signrt.bench.reporting.report import BASELINE, Row
+from signrt.bench.session import BenchSession, Entrant, rate, with_ratios
+from signrt.runtime.arrays import Pixels
+from signrt.runtime.backends.contract import BackendConfig
 from signrt.runtime.errors import BackendError
-from signrt.runtime.sources.frames import Frame, Source
-from signrt.runtime.sources.pictures import decode_picture
+from signrt.runtime.media.frames import Frame, Source
+from signrt.runtime.media.pictures import decode_picture
 
 SUITE = "throughput"
-SINGLE, FULL, JPEG, MODEL = "a clip at a time", "pipeline full", "with JPEG decoding", "model alone"
+SINGLE = "a clip at a time"
+FULL = "pipeline full"
+JPEG = "with JPEG decoding"
+MODEL = "model alone"
 BUDGET_SECONDS = 40
 GPU_REPEATS = 10  # A GPU needs more frames than one pass has for its pipeline to fill.
 AUTHOR = Row(
@@ -27,34 +31,38 @@ AUTHOR = Row(
 Rates = dict[tuple[str, str], float]
 
 
-def run(arena: Arena) -> list[Row]:
-    jpegs = [[cv2.imencode(".jpg", frame[..., ::-1])[1].tobytes() for frame in clip] for clip in arena.clips]
-    tasks: list[Callable[[], Rates]] = [partial(_baseline, arena, jpegs)]
-    tasks += [partial(_entrant, arena, entrant, jpegs) for entrant in arena.entrants]
-    tasks += [partial(_plain, arena, *rival) for rival in _plain_exports(arena).items()]
-    samples = arena.take_turns(tasks, BUDGET_SECONDS)
+def run(session: BenchSession) -> list[Row]:
+    jpegs = [
+        [cv2.imencode(".jpg", frame[..., ::-1])[1].tobytes() for frame in clip] for clip in session.clips
+    ]
+    tasks: list[Callable[[], Rates]] = [partial(_baseline, session, jpegs)]
+    tasks += [partial(_entrant, session, entrant, jpegs) for entrant in session.entrants]
+    tasks += [partial(_plain, session, *rival) for rival in _plain_exports(session).items()]
+    samples = session.take_turns(tasks, BUDGET_SECONDS)
     rows = [Row.of(SUITE, case, subject, "FPS", values) for (case, subject), values in samples.items()]
     return with_ratios([*rows, AUTHOR])
 
 
-def _baseline(arena: Arena, jpegs: list[list[bytes]]) -> Rates:
+def _baseline(session: BenchSession, jpegs: list[list[bytes]]) -> Rates:
     # Untimed: memory that has lain idle is slow at first.
-    run_clip(arena.baseline, max(arena.clips, key=len))
-    results = [run_clip(arena.baseline, clip) for clip in arena.clips]
+    run_clip(session.baseline, max(session.clips, key=len))
+    results = [run_clip(session.baseline, clip) for clip in session.clips]
     began = perf_counter()
     for jpeg in (jpeg for clip in jpegs for jpeg in clip):
         cv2.cvtColor(
             np.asarray(cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)), cv2.COLOR_BGR2RGB
         )
     reading = perf_counter() - began + sum(result.normalising for result in results)
-    frames, clocked = sum(map(len, arena.clips)), sum(result.clocked for result in results)
+    frames = sum(map(len, session.clips))
+    clocked = sum(result.clocked for result in results)
     seconds = {SINGLE: clocked, FULL: clocked, JPEG: clocked + reading, MODEL: sum(r.model for r in results)}
     return {(case, BASELINE): frames / spent for case, spent in seconds.items()}
 
 
-def _entrant(arena: Arena, entrant: Entrant, jpegs: list[list[bytes]]) -> Rates:
-    recognizer, repeats = entrant.recognizer, 1 if arena.gpu is None else GPU_REPEATS
-    clips: list[Pixels] = arena.clips * repeats
+def _entrant(session: BenchSession, entrant: Entrant, jpegs: list[list[bytes]]) -> Rates:
+    recognizer = entrant.recognizer
+    repeats = 1 if session.gpu is None else GPU_REPEATS
+    clips: list[Pixels] = session.clips * repeats
     sources = (
         Source(
             "JPEGs",
@@ -62,7 +70,7 @@ def _entrant(arena: Arena, entrant: Entrant, jpegs: list[list[bytes]]) -> Rates:
         )
         for clip in jpegs * repeats
     )
-    recognizer.transcribe(arena.frames(entrant.backend.layouts[-1].frames))
+    recognizer.transcribe(session.frames(entrant.backend.layouts[-1].frames))
     work: dict[str, Callable[[], object]] = {
         SINGLE: lambda: [recognizer.transcribe(clip) for clip in clips],
         FULL: lambda: list(recognizer.transcribe_many(clips)),
@@ -72,28 +80,33 @@ def _entrant(arena: Arena, entrant: Entrant, jpegs: list[list[bytes]]) -> Rates:
     return {(case, str(entrant.contender)): rate(sum(map(len, clips)), task) for case, task in work.items()}
 
 
-def _plain_exports(arena: Arena) -> dict[str, Backbone]:
-    rivals, clip = {}, arena.clips[0]
-    expected, lengths = arena.reference.probabilities(clip), [len(clip) for clip in arena.clips]
-    for contender in (entrant.contender for entrant in arena.entrants):
+def _plain_exports(session: BenchSession) -> dict[str, Backbone]:
+    rivals = {}
+    clip = session.clips[0]
+    expected = session.reference.probabilities(clip)
+    lengths = [len(clip) for clip in session.clips]
+    for contender in (entrant.contender for entrant in session.entrants):
         # Plain torch in FP32 is the baseline itself, and on a GPU a user would export in FP16.
-        if contender.precision != ("fp32" if arena.gpu is None else "fp16") or str(contender) == "torch fp32":
+        if (
+            contender.precision != ("fp32" if session.gpu is None else "fp16")
+            or str(contender) == "torch fp32"
+        ):
             continue
         name = f"plain Conv3d export, {contender}"
         try:
             backbone = plain_backbone(
-                arena.baseline, contender.backend, Request(arena.gpu, contender.precision), lengths
+                session.baseline, contender.backend, BackendConfig(session.gpu, contender.precision), lengths
             )
             if problem := contender.disagreement(
-                run_clip(arena.baseline, clip, backbone).probabilities, expected
+                run_clip(session.baseline, clip, backbone).probabilities, expected
             ):
                 raise BackendError(problem)
             rivals[name] = backbone
         except BackendError as error:
-            arena.note(f"No figure for the {name}: {error}")
+            session.note(f"No figure for the {name}: {error}")
     return rivals
 
 
-def _plain(arena: Arena, name: str, backbone: Backbone) -> Rates:
-    clocked = sum(run_clip(arena.baseline, clip, backbone).clocked for clip in arena.clips)
-    return {(SINGLE, name): sum(map(len, arena.clips)) / clocked}
+def _plain(session: BenchSession, name: str, backbone: Backbone) -> Rates:
+    clocked = sum(run_clip(session.baseline, clip, backbone).clocked for clip in session.clips)
+    return {(SINGLE, name): sum(map(len, session.clips)) / clocked}

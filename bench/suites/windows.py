@@ -6,27 +6,29 @@ from functools import partial
 
 import numpy as np
 
-from signrt.bench.arena import Arena, rate, with_ratios
-from signrt.bench.baseline import BaselineWindow
-from signrt.bench.report import BASELINE, Row
+from signrt.bench.baselines.original import BaselineWindow
+from signrt.bench.reporting.report import BASELINE, Row
+from signrt.bench.session import BenchSession, rate, with_ratios
 from signrt.runtime import Stream
-from signrt.runtime.backends.contract import Pixels
+from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import BackendError
 
-SUITE, UNIT, STREAMING = "windows", "a second", "streaming, against window 13"
+SUITE = "windows"
+UNIT = "a second"
+STREAMING = "streaming, against window 13"
 AUTHOR = {9: 19.5, 13: 16.5, 17: 13.3, 21: 12.1}
 BUDGET_SECONDS = 3  # For each window.
 STREAMED_PER_PREDICTION = 8
 Task = Callable[[], dict[tuple[str, str], float]]
 
 
-def run(arena: Arena) -> list[Row]:
+def run(session: BenchSession) -> list[Row]:
     rows = []
     for window, his in AUTHOR.items():
         case = f"window {window}"
-        lags = {case: min(window // 2, arena.info.look_ahead), STREAMING: arena.info.look_ahead}
+        lags = {case: min(window // 2, session.info.look_ahead), STREAMING: session.info.look_ahead}
         with ExitStack() as stack:
-            samples = arena.take_turns(list(_tasks(arena, window, case, stack)), BUDGET_SECONDS)
+            samples = session.take_turns(list(_tasks(session, window, case, stack)), BUDGET_SECONDS)
         for (name, subject), values in samples.items():
             lag = window // 2 if subject == BASELINE else lags[name]
             rows.append(Row.of(SUITE, name, subject, UNIT, values, lag_frames=lag))
@@ -35,28 +37,31 @@ def run(arena: Arena) -> list[Row]:
     return with_ratios(rows, {STREAMING: "window 13"})
 
 
-def _tasks(arena: Arena, window: int, case: str, stack: ExitStack) -> Iterator[Task]:
-    count = 30 if arena.gpu is not None else 4 if arena.full else 1
-    checked, lag = 2 if arena.thorough else 1, min(window // 2, arena.info.look_ahead)
-    start = np.stack(list(arena.frames(window // 2 + checked)))
-    expected = arena.reference.probabilities(start, window, first=checked)
-    baseline = BaselineWindow(arena.baseline, window)
-    yield partial(_time, (case, BASELINE), baseline, iter(arena.frames()), count)
-    for contender, _, streaming in arena.entrants:
+def _tasks(session: BenchSession, window: int, case: str, stack: ExitStack) -> Iterator[Task]:
+    count = 30 if session.gpu is not None else 4 if session.full else 1
+    checked = 2 if session.thorough else 1
+    lag = min(window // 2, session.info.look_ahead)
+    start = np.stack(list(session.frames(window // 2 + checked)))
+    expected = session.reference.probabilities(start, window, first=checked)
+    baseline = BaselineWindow(session.baseline, window)
+    yield partial(_time, (case, BASELINE), baseline, iter(session.frames()), count)
+    for contender, _, streaming in session.entrants:
         try:
-            stream, found = stack.enter_context(arena.open(contender, window).recognizer).stream(), []
+            stream = stack.enter_context(session.open(contender, window).recognizer).stream()
+            found = []
             for frame in start[: lag + checked]:
                 stream.push(frame)
                 found += [] if stream.scores is None else [stream.scores.probabilities[0]]
             if problem := contender.disagreement(np.stack(found), expected):
                 raise BackendError(problem)
         except BackendError as error:
-            arena.note(f"No figure for {contender} in {case}: {error}")
+            session.note(f"No figure for {contender} in {case}: {error}")
         else:
-            yield partial(_time, (case, str(contender)), stream, iter(arena.frames()), count)
+            yield partial(_time, (case, str(contender)), stream, iter(session.frames()), count)
         if window == 13:
-            stream, frames = streaming.stream(), iter(arena.frames())
-            stream.push(np.stack([next(frames) for _ in range(arena.info.look_ahead)]))
+            stream = streaming.stream()
+            frames = iter(session.frames())
+            stream.push(np.stack([next(frames) for _ in range(session.info.look_ahead)]))
             yield partial(_time, (STREAMING, str(contender)), stream, frames, STREAMED_PER_PREDICTION * count)
 
 

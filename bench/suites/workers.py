@@ -6,32 +6,36 @@ from functools import partial
 
 import psutil
 
-from signrt.bench.arena import CLIP_LENGTHS, Arena, rate, with_ratios
-from signrt.bench.machine import MEGABYTE
-from signrt.bench.report import BASELINE, Row
+from signrt.bench.reporting.machine import MEGABYTE
+from signrt.bench.reporting.report import BASELINE, Row
+from signrt.bench.session import CLIP_LENGTHS, BenchSession, rate, with_ratios
 from signrt.runtime import Recognizer, Settings
-from signrt.runtime.archive.cluster import Cluster
+from signrt.runtime.apps.archive.cluster import Cluster
 
-SUITE, CASE, BUDGET_SECONDS = "ray", "clips of test-set length, once started", 60
+SUITE = "ray"
+CASE = "clips of test-set length, once started"
+BUDGET_SECONDS = 60
 
 
-def run(arena: Arena) -> list[Row]:
+def run(session: BenchSession) -> list[Row]:
     from signrt.bench.videos import synthetic_video
 
-    contender, _, recognizer = arena.entrants[0]
-    size, growths, process = arena.info.input_size, [], psutil.Process()
+    contender, _, recognizer = session.entrants[0]
+    size = session.info.input_size
+    growths = []
+    process = psutil.Process()
     with ExitStack() as stack:
         paths = [stack.enter_context(synthetic_video(length, size, size)) for length in CLIP_LENGTHS]
         random.Random(0).shuffle(paths)
-        paths *= 3 if arena.full else 1  # A longer job loses less to the worker that finishes last.
+        paths *= 3 if session.full else 1  # A longer job loses less to the worker that finishes last.
         cluster = stack.enter_context(
             Cluster(
                 "local",
-                arena.checkpoint,
+                session.checkpoint,
                 backend=contender.backend,
-                device=arena.device.partition(":")[0],
+                device=session.device.partition(":")[0],
                 precision=contender.precision,
-                threads=1 if arena.gpu is None else None,
+                threads=1 if session.gpu is None else None,
                 allow_untrained=True,
             )
         )
@@ -45,7 +49,7 @@ def run(arena: Arena) -> list[Row]:
             return {subject: sum(frames) / seconds}
 
         tasks = [partial(time, BASELINE, recognizer), partial(time, cluster.description, cluster)]
-        samples = arena.take_turns(tasks, BUDGET_SECONDS)
+        samples = session.take_turns(tasks, BUDGET_SECONDS)
     single = Row.of(SUITE, CASE, BASELINE, "FPS", samples.pop(BASELINE))
     ((subject, values),) = samples.items()
     spread = Row.of(SUITE, CASE, subject, "FPS", values, driver_growth_MB=round(growths[-1], 1))

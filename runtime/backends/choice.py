@@ -2,46 +2,37 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Protocol, runtime_checkable
 
-from signrt.runtime.backends.contract import Backend, Request
-from signrt.runtime.backends.known_runs import Trial
-from signrt.runtime.backends.onnx_runtime import OnnxRuntimeBackend, import_onnxruntime
-from signrt.runtime.backends.self_check import AnswerSource, WrongAnswersError, check_backend
-from signrt.runtime.backends.tensor_rt import open_tensorrt
-from signrt.runtime.bundle import Bundle
-from signrt.runtime.classify.families import gpu_precision
+from signrt.runtime.backends.contract import Backend, BackendConfig, Model
+from signrt.runtime.backends.cuda.driver import NoGpuError, find_gpu
+from signrt.runtime.backends.registry import BACKENDS, BackendSpec, DeviceKind, all_precisions, backends_for
+from signrt.runtime.backends.self_check import WrongAnswersError, check_backend
+from signrt.runtime.backends.trials import Trial
+from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.errors import BackendError, InputError
-from signrt.runtime.gpu.driver import NoGpuError, find_gpu
-from signrt.runtime.gpu.tensorrt_api import import_tensorrt
-from signrt.runtime.signature import PRECISIONS, SPELLER
-from signrt.runtime.window import check_window
 
 log = logging.getLogger(__name__)
-GPU_BACKENDS = ("tensorrt", "torch", "onnxruntime")  # The first that works is used.
-CPU_BACKENDS = ("onnxruntime", "torch")
-
-
-@runtime_checkable
-class Model(AnswerSource, Protocol):
-    """A bundle, or a checkpoint from `signrt.export.prepare`."""
-
-    family: str
-
-    def bundle(self, *precisions: str) -> Bundle: ...
-
-    def open_torch(self, request: Request) -> Backend: ...
+PLACES: dict[DeviceKind, str] = {"gpu": "an NVIDIA GPU", "cpu": "the CPU"}
 
 
 @dataclass(frozen=True)
-class Choice:
+class OpenedBackend:
+    """A running back end, and what "auto" came to mean.
+
+    Attributes:
+        name: The back end's name in the table.
+        precision: The precision that it runs in.
+        backend: The loaded model.
+        trials: How it did on the known answers, if they ran at this start.
+    """
+
     name: str
     precision: str
     backend: Backend
-    trials: tuple[Trial, ...] = ()  # Of the known answers, if they ran at this start.
+    trials: tuple[Trial, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.name} on {self.backend.device_name}, {self.precision}"
@@ -55,30 +46,31 @@ def choose_backend(
     window: int | None,
     threads: int | None,
     recheck: bool = False,
-) -> Choice:
+) -> OpenedBackend:
     """The first back end that starts and reproduces the model's known answers.
 
-    With `recheck`, the answers run even if they have passed before, and a wrong one ends the search.
+    With `recheck`, the answers run even if they have passed before, and a wrong one ends the search. The other
+    arguments are those of `Recognizer`.
+
+    Raises:
+        BackendError: None could be used. The message says why, for each.
     """
-    _check_choice("back end", name, GPU_BACKENDS)
-    _check_choice("precision", precision, (*PRECISIONS, "int8"))
-    if window is not None:
-        check_window(window)
-    if model.family != SPELLER and (window is not None or precision == "int8"):
-        raise InputError("Window mode and INT8 are for MiCT-RANet alone.")
+    _check_choice("back end", name, BACKENDS)
+    _check_choice("precision", precision, all_precisions())
+    model.family.check_options(window, precision)
     failures: list[str] = []
-    asked = Request(None, precision, window, threads, recheck)
-    for candidate, request in _candidates(name, device, asked, gpu_precision(model.family), failures):
+    asked = BackendConfig(parse_device(device), precision, window, threads, recheck)
+    for spec, config in _candidates(name, device, asked, model.family.gpu_precision, failures):
         try:
-            choice = _open_checked(model, candidate, request)
+            opened = _open_checked(spec, model, config)
         except BackendError as error:
-            failures.append(f"{candidate} on the {'CPU' if request.gpu is None else 'GPU'}: {error}")
+            failures.append(f"{spec.name} on the {'CPU' if config.gpu is None else 'GPU'}: {error}")
             if recheck and isinstance(error, WrongAnswersError):
                 break
             continue
         for failure in failures:
             log.warning("Not using %s", failure)
-        return choice
+        return opened
     raise BackendError("Cannot use " + "\nCannot use ".join(failures))
 
 
@@ -90,20 +82,15 @@ def recheck_backend(
     precision: str = "auto",
     window: int | None = None,
     threads: int | None = None,
-) -> Choice:
+) -> OpenedBackend:
     """Run a bundle's known answers now. The back end in the result is closed again."""
     if precision == "int8":
         bundle.graph("backbone", precision)  # Its absence has the more useful message.
     if bundle.find_answers(precision) is None:
         raise InputError(bundle.no_answers_message)
-    choice = choose_backend(bundle, backend, device, precision, window, threads, recheck=True)
-    choice.backend.close()
-    return choice
-
-
-def _check_choice(what: str, value: str, allowed: tuple[str, ...]) -> None:
-    if value not in ("auto", *allowed):
-        raise InputError(f"The {what} must be auto or one of {', '.join(allowed)}, not {value!r}.")
+    opened = choose_backend(bundle, backend, device, precision, window, threads, recheck=True)
+    opened.backend.close()
+    return opened
 
 
 def parse_device(device: str) -> int | None:
@@ -114,49 +101,64 @@ def parse_device(device: str) -> int | None:
     return None if device == "cpu" else int(match[1] or 0)
 
 
+def _check_choice(what: str, value: str, allowed: Iterable[str]) -> None:
+    if value not in ("auto", *allowed):
+        raise InputError(f"The {what} must be auto or one of {', '.join(allowed)}, not {value!r}.")
+
+
 def _candidates(
-    name: str, device: str, asked: Request, usual_on_gpu: str, failures: list[str]
-) -> Iterator[tuple[str, Request]]:
-    gpu = parse_device(device)
-    if asked.precision == "int8":
-        if name not in ("auto", "onnxruntime") or device not in ("auto", "cpu"):
-            raise BackendError("INT8 runs only with ONNX Runtime on the CPU.")
-        gpu, name = None, "onnxruntime"
-    cpu_allowed = device in ("auto", "cpu") and name != "tensorrt"
-    if gpu is None and not cpu_allowed:
-        raise BackendError("TensorRT runs only on an NVIDIA GPU, and the device asked for is cpu.")
-    if gpu is not None:
+    name: str, device: str, asked: BackendConfig, usual_on_gpu: str, failures: list[str]
+) -> Iterator[tuple[BackendSpec, BackendConfig]]:
+    """The rows of the table that fit what was asked, GPU first. A GPU that is no use is added to `failures`."""
+
+    def fitting(kind: DeviceKind, precision: str) -> list[BackendSpec]:
+        return [
+            spec for spec in backends_for(kind) if name in ("auto", spec.name) and spec.runs(kind, precision)
+        ]
+
+    gpu_precision = usual_on_gpu if asked.precision == "auto" else asked.precision
+    cpu_precision = "fp32" if asked.precision == "auto" else asked.precision
+    on_gpu = fitting("gpu", gpu_precision) if device != "cpu" else []
+    on_cpu = fitting("cpu", cpu_precision) if device in ("auto", "cpu") else []
+    if not on_gpu and not on_cpu:
+        raise BackendError(_why_nothing_fits(name, device, asked.precision))
+    if on_gpu and asked.gpu is not None:
         try:
-            find_gpu(gpu)
+            find_gpu(asked.gpu)
         except BackendError as error:
-            if not (cpu_allowed and isinstance(error, NoGpuError)):
+            # That a machine has no GPU is worth saying only if nothing else can be tried.
+            if not (on_cpu and isinstance(error, NoGpuError)):
                 failures.append(f"the GPU: {error}")
         else:
-            precision = usual_on_gpu if asked.precision == "auto" else asked.precision
-            request = replace(asked, gpu=gpu, precision=precision)
-            yield from ((backend, request) for backend in GPU_BACKENDS if name in ("auto", backend))
-    if cpu_allowed:
-        request = replace(asked, precision="fp32" if asked.precision == "auto" else asked.precision)
-        yield from ((backend, request) for backend in CPU_BACKENDS if name in ("auto", backend))
+            yield from ((spec, replace(asked, precision=gpu_precision)) for spec in on_gpu)
+    if not on_cpu and device == "auto" and (refusal := _cpu_refusal(name, cpu_precision)):
+        failures.append(f"{name} on the CPU: {refusal}")
+    yield from ((spec, replace(asked, gpu=None, precision=cpu_precision)) for spec in on_cpu)
 
 
-def _open_checked(model: Model, name: str, request: Request) -> Choice:
-    backend, source = _open(model, name, request)
+def _cpu_refusal(name: str, precision: str) -> str:
+    support = BACKENDS[name].devices.get("cpu") if name in BACKENDS else None
+    return support.refusals.get(precision, "") if support else ""
+
+
+def _why_nothing_fits(name: str, device: str, precision: str) -> str:
+    kind: DeviceKind = "cpu" if device == "cpu" else "gpu"
+    if name in BACKENDS and device != "auto" and kind not in BACKENDS[name].devices:
+        places = " and ".join(PLACES[other] for other in BACKENDS[name].devices)
+        return f"{BACKENDS[name].title} runs only on {places}, and the device asked for is {device}."
+    ways = [
+        f"{spec.title} on {place}"
+        for other, place in PLACES.items()
+        for spec in backends_for(other)
+        if spec.runs(other, precision)
+    ]
+    return _cpu_refusal(name, precision) or f"{precision.upper()} runs only with {' or '.join(ways)}."
+
+
+def _open_checked(spec: BackendSpec, model: Model, config: BackendConfig) -> OpenedBackend:
+    backend, source = spec.open(model, config)
     with ExitStack() as on_failure:
         on_failure.callback(backend.close)
-        trials = check_backend(backend, request, source)
+        trials = check_backend(backend, config, source)
         on_failure.pop_all()
-    return Choice(name, request.precision, backend, tuple(trials))
-
-
-def _open(model: Model, name: str, request: Request) -> tuple[Backend, AnswerSource]:
-    """Each library is imported first, so that a missing one costs no export."""
-    if name == "torch":
-        return model.open_torch(request), model
-    if name == "tensorrt":
-        trt = import_tensorrt(gpu=request.gpu or 0)
-        bundle = model.bundle(request.precision)
-        return open_tensorrt(trt, bundle, request), bundle
-    ort = import_onnxruntime(request)
-    bundle = model.bundle(request.precision)
-    return OnnxRuntimeBackend(ort, bundle, request), bundle
+    return OpenedBackend(spec.name, config.precision, backend, tuple(trials))

@@ -5,17 +5,14 @@ import json
 import logging
 import platform
 import re
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Protocol
 
-from signrt.runtime.backends.contract import Backend, Request
-from signrt.runtime.backends.known_runs import Trial, run_trials
+from signrt.runtime.backends.contract import AnswerSource, Backend, BackendConfig
+from signrt.runtime.backends.trials import Trial, run_trials
 from signrt.runtime.errors import BackendError
-from signrt.runtime.known_answers import KnownAnswers
-from signrt.runtime.storage import cache_folder, locked
+from signrt.runtime.files.storage import cache_folder, locked
 
 log = logging.getLogger(__name__)
 # The largest `relative_error` that passes. Rounding stays far below these, and faults far above.
@@ -26,17 +23,7 @@ class WrongAnswersError(BackendError):
     """A back end that started, but did not reproduce the known answers."""
 
 
-class AnswerSource(Protocol):
-    """Where a back end's model came from: a bundle, or a checkpoint."""
-
-    def known_answers(self, precision: str) -> KnownAnswers | None:
-        """None for a bundle that was exported without them."""
-
-    def fingerprint(self, precision: str) -> Mapping[str, str]:
-        """Changes whenever the model or its answers do, and is quick to get."""
-
-
-def check_backend(backend: Backend, request: Request, source: AnswerSource) -> list[Trial]:
+def check_backend(backend: Backend, config: BackendConfig, source: AnswerSource) -> list[Trial]:
     """Run the known answers, unless this very set-up has passed them before.
 
     Returns:
@@ -45,18 +32,18 @@ def check_backend(backend: Backend, request: Request, source: AnswerSource) -> l
     Raises:
         WrongAnswersError: An answer was wrong.
     """
-    record = _pass_record(backend, request, source)
-    if not request.recheck and record.is_file():
+    record = _pass_record(backend, config, source)
+    if not config.recheck and record.is_file():
         return []
-    answers = source.known_answers(request.precision)
+    answers = source.known_answers(config.precision)
     if answers is None:
         return []
     trials = []
-    for trial in run_trials(backend, request, answers):
-        if not trial.error <= ERROR_LIMITS[request.precision]:
+    for trial in run_trials(backend, config, answers):
+        if not trial.error <= ERROR_LIMITS[config.precision]:
             with suppress(OSError):
                 record.unlink()  # A failed `verify` withdraws an earlier pass.
-            raise WrongAnswersError(_describe_failure(trial, request.precision))
+            raise WrongAnswersError(_describe_failure(trial, config.precision))
         trials.append(trial)
     try:
         with locked(record.parent):
@@ -74,11 +61,11 @@ def _describe_failure(trial: Trial, precision: str) -> str:
     return f"{failure}: it gave non-finite probabilities.{advice}"
 
 
-def _pass_record(backend: Backend, request: Request, source: AnswerSource) -> Path:
+def _pass_record(backend: Backend, config: BackendConfig, source: AnswerSource) -> Path:
     """An empty file, named for all that could change the outcome."""
     set_up = {
-        "model": dict(source.fingerprint(request.precision)),
-        "precision": request.precision,
+        "model": dict(source.fingerprint(config.precision)),
+        "precision": config.precision,
         "layouts": [layout.name for layout in backend.layouts],
         "environment": backend.environment,
         "processor": _processor(),
@@ -102,6 +89,5 @@ def _processor() -> str:
 @cache
 def _runtime_source_sha256() -> str:
     """signrt's own wiring is part of what is checked, and it can change while the version number stands."""
-    runtime = Path(__file__).parents[1]
-    sources = sorted(path for folder in ("backends", "gpu") for path in (runtime / folder).rglob("*.py"))
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

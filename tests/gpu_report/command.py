@@ -8,10 +8,10 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
-from signrt.bench.report import Report
+from signrt.bench.reporting.report import Report
 from signrt.runtime.backends.choice import GPU_BACKENDS
+from signrt.runtime.backends.cuda.driver import find_gpu
 from signrt.runtime.errors import BackendError
-from signrt.runtime.gpu.driver import find_gpu
 from tests.gpu_report.privacy import private_words, redact
 from tests.gpu_report.steps import CLONE, Step
 from tests.gpu_report.text import report_text

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from signrt.runtime.storage import cache_folder
+from signrt.runtime.files.storage import cache_folder
 
 SECRET_VARIABLE = re.compile(r"TOKEN|SECRET|PASSW|CREDENTIAL|KEY|AUTH", re.IGNORECASE)
 SHORTEST_SECRET = 6  # A shorter value is a switch, such as 1 or false.

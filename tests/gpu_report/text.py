@@ -2,7 +2,7 @@
 
 import textwrap
 
-from signrt.bench.report import BASELINE
+from signrt.bench.reporting.report import BASELINE
 
 FILE_RATIO_AIM = 15
 LIVE_MILLISECONDS_AIM = 4

@@ -17,8 +17,8 @@ from types import ModuleType
 
 import numpy as np
 
-from signrt.runtime.backends.contract import Request
-from signrt.runtime.backends.onnx_runtime import import_onnxruntime, open_session
+from signrt.runtime.backends.contract import BackendConfig
+from signrt.runtime.backends.onnxruntime import import_onnxruntime, open_session
 from tests.simulation.driver import CaptureInvalidated, poison
 
 DTYPES = {"float": np.float32, "float16": np.float16, "uint8": np.uint8, "int32": np.int32}
@@ -51,7 +51,7 @@ NetworkDefinitionCreationFlag = enum.IntEnum("NetworkDefinitionCreationFlag", {"
 
 @lru_cache(maxsize=4)
 def session(graph):
-    request = Request(None, "fp32")
+    request = BackendConfig(None, "fp32")
     return open_session(import_onnxruntime(request), Path(graph), request)
 
 

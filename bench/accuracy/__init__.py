@@ -1,0 +1,1 @@
+"""Letter accuracy on labelled data sets."""

@@ -1,0 +1,74 @@
+"""Runs a recognizer over a data set."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from time import perf_counter
+from typing import Any
+
+from signrt.bench.accuracy.datasets import Dataset
+from signrt.bench.accuracy.scoring import Scoreboard
+from signrt.runtime import Recognizer, Settings
+from signrt.runtime.apps.archive.cluster import Cluster
+from signrt.runtime.errors import InputError
+from signrt.runtime.media.opening import load_squares
+from signrt.runtime.results import Result, UnreadableSource
+
+Progress = Callable[..., None]
+
+
+def evaluate(
+    runner: Recognizer | Cluster,
+    dataset: Dataset,
+    settings: Settings,
+    author_clock: bool = False,
+    progress: Progress = lambda frames=0, inputs=0: None,
+) -> dict[str, Any]:
+    """Accuracy and speed. The author's clock takes a clip at a time, and leaves out reading and cropping."""
+    clips = dataset.clips
+    labels = dataset.labels(runner.info.classes)
+    timed: list[tuple[int, float]] = []
+    if not author_clock:
+        results = runner.transcribe_each([clip.source for clip in clips], settings, progress)
+    elif isinstance(runner, Recognizer):
+        results = enumerate(_one_at_a_time(runner, dataset, settings, timed, progress))
+    else:
+        raise InputError("The author's clock times one process, so it cannot go with --ray.")
+    board = Scoreboard()
+    texts = dict.fromkeys((clip.name for clip in clips), "")
+    began = perf_counter()
+    for index, result in results:
+        if isinstance(result, UnreadableSource):
+            raise result
+        board.add(labels[index], result.text, result.frames)
+        texts[clips[index].name] = result.text
+        progress(inputs=1)
+    frames = sum(clip.frames for clip in clips)
+    timed = timed[1:] or timed or [(frames, perf_counter() - began)]  # He does not time the first clip.
+    return board.to_dict() | {
+        "clips": len(clips),
+        "left_out": dataset.left_out,
+        "frames": frames,
+        "fps": round(sum(count for count, _ in timed) / sum(seconds for _, seconds in timed), 2),
+        "clock": "a clip at a time, without JPEG decoding"
+        if author_clock
+        else "pipeline full, with JPEG decoding",
+        "backend": runner.description,
+        "text": texts,
+    }
+
+
+def _one_at_a_time(
+    recognizer: Recognizer,
+    dataset: Dataset,
+    settings: Settings,
+    timed: list[tuple[int, float]],
+    progress: Progress,
+) -> Iterator[Result]:
+    on_squares = replace(settings, crop="none", mirror=False)
+    for clip in dataset.clips:
+        _, squares = load_squares(clip.source, settings, recognizer.info.input_size, clip.frames)
+        began = perf_counter()
+        transcript = recognizer.transcribe(squares, on_squares)
+        timed.append((clip.frames, perf_counter() - began))
+        progress(frames=clip.frames)
+        yield transcript

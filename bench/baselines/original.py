@@ -1,0 +1,77 @@
+"""The original program's structure: eager PyTorch in FP32, flow on one core, one stage after another."""
+
+from collections import deque
+from collections.abc import Callable
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from signrt.export.models.mict_ranet.plain_priors import clip_priors, half_size_grey, scaled_flow, to_prior
+from signrt.export.models.mict_ranet.reference import Reference, decode
+from signrt.runtime.arrays import Pixels
+from signrt.runtime.stream import Timings
+from signrt.runtime.text.ctc_search import BeamSearch
+
+
+class ClipResult(NamedTuple):
+    probabilities: NDArray[np.float32]
+    normalising: float  # Seconds, which the author's clock leaves out.
+    clocked: float  # Flow, upload, model and beam search.
+    model: float
+
+
+@torch.inference_mode()
+def run_clip(
+    reference: Reference, frames: Pixels, backbone: Callable[[Tensor], Tensor] | None = None
+) -> ClipResult:
+    """`backbone` stands in for PyTorch's."""
+    began = perf_counter()
+    inputs = reference.normalise(torch.from_numpy(frames))
+    normalised = perf_counter()
+    priors = torch.from_numpy(clip_priors(frames, reference.info))
+    flowed = perf_counter()
+    features = (backbone or reference.model.cnn)(inputs.to(reference.device))
+    probabilities = reference.model.read(features, priors.to(reference.device, torch.float32)).cpu().numpy()
+    modelled = perf_counter()
+    decode(probabilities, reference.info)
+    return ClipResult(probabilities, normalised - began, perf_counter() - normalised, modelled - flowed)
+
+
+class BaselineWindow:
+    """His webcam loop, timed from a full window: every frame runs the whole backbone on all of it."""
+
+    def __init__(self, reference: Reference, window: int) -> None:
+        info = reference.info
+        self._reference = reference
+        black = np.zeros((1, info.input_size, info.input_size, 3), np.uint8)
+        self._frames = deque([reference.normalise(torch.from_numpy(black))] * window, maxlen=window)
+        self._grey = half_size_grey(black[0])
+        self._decoder = BeamSearch(info.classes, 1)
+        self._state = (torch.zeros(1, reference.model.architecture.hidden, device=reference.device),) * 2
+        self.timings = Timings()
+
+    @torch.inference_mode()
+    def push(self, frame: Pixels) -> None:
+        reference = self._reference
+        began = perf_counter()
+        self._frames.append(reference.normalise(torch.from_numpy(frame[None])))
+        resized = perf_counter()
+        previous = self._grey
+        self._grey = half_size_grey(frame)
+        motion = scaled_flow(previous, self._grey)
+        prior = torch.from_numpy(to_prior(motion, reference.info.map_size).ravel())
+        flowed = perf_counter()
+        features = reference.window_features(torch.cat(list(self._frames)).to(reference.device))
+        cells = features.flatten(1).T
+        prior = prior.to(reference.device, torch.float32)
+        self._state = reference.model.attn_cell(cells, prior, self._state)
+        probabilities = reference.model.fc(self._state[0]).softmax(-1).cpu().numpy()
+        modelled = perf_counter()
+        self._decoder.extend(probabilities, [(0.0, 0.0)])
+        self.timings = Timings(
+            resized - began, modelled - flowed, perf_counter() - modelled, flowed - resized
+        )

@@ -1,0 +1,114 @@
+"""What a user would do alone: export the plain Conv3d backbone, and keep the rest of the original's loop."""
+
+import copy
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from signrt.export.models.mict_ranet.network import FEATURES
+from signrt.export.models.mict_ranet.reference import Reference
+from signrt.export.onnx.graphs import DTYPES, Graph, to_onnx
+from signrt.runtime.backends.contract import BackendConfig
+from signrt.runtime.backends.cuda.driver import Context, CudaStream, find_gpu
+from signrt.runtime.backends.onnxruntime import import_onnxruntime, open_session
+from signrt.runtime.backends.tensorrt.api import import_tensorrt
+from signrt.runtime.backends.tensorrt.compiler import ShapeRange, compile_engine, targets_for_gpu
+from signrt.runtime.backends.tensorrt.loaded_engine import LoadedEngine
+from signrt.runtime.model.signature import Signature, TensorSpec
+
+Backbone = Callable[[Tensor], Tensor]
+
+
+class _Plain(nn.Module):
+    def __init__(self, backbone: nn.Module) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {"features": self.backbone(inputs["frames"])}
+
+
+def plain_backbone(reference: Reference, backend: str, config: BackendConfig, lengths: list[int]) -> Backbone:
+    """Takes and gives FP32 tensors on the reference's device."""
+    dtype = getattr(torch, DTYPES[config.precision])
+    module = copy.deepcopy(reference.model.cnn).to(dtype)
+    run: Backbone = module
+    if backend != "torch":
+        with _exported(module.cpu(), reference, DTYPES[config.precision]) as path:
+            run = (
+                _tensorrt(path, reference, config, lengths)
+                if backend == "tensorrt"
+                else _onnxruntime(path, config)
+            )
+    return lambda frames: run(frames.to(dtype)).float()
+
+
+@contextmanager
+def _exported(module: nn.Module, reference: Reference, dtype: str) -> Iterator[Path]:
+    size = reference.info.input_size
+    cells = reference.info.map_size
+    signature = Signature(
+        (TensorSpec("frames", dtype, ("frames", 3, size, size)),),
+        (TensorSpec("features", dtype, ("frames", FEATURES, cells, cells)),),
+    )
+    with TemporaryDirectory(prefix="signrt-") as folder:
+        path = Path(folder) / "plain.onnx"
+        path.write_bytes(to_onnx(Graph(_Plain(module).eval(), signature)))
+        yield path
+
+
+def _features_like(frames: Tensor) -> Tensor:
+    return frames.new_empty(len(frames), FEATURES, frames.shape[2] // 16, frames.shape[3] // 16)
+
+
+def _onnxruntime(path: Path, config: BackendConfig) -> Backbone:
+    session = open_session(import_onnxruntime(config), path, config)
+
+    def run(frames: Tensor) -> Tensor:
+        features = _features_like(frames)
+        binding = session.io_binding()
+        device = frames.device.type, config.gpu or 0, np.dtype(DTYPES[config.precision]).type
+        binding.bind_input("frames", *device, tuple(frames.shape), frames.data_ptr())
+        binding.bind_output("features", *device, tuple(features.shape), features.data_ptr())
+        if frames.is_cuda:
+            torch.cuda.synchronize(frames.device)
+        session.run_with_iobinding(binding)
+        return features
+
+    return run
+
+
+def _tensorrt(path: Path, reference: Reference, config: BackendConfig, lengths: list[int]) -> Backbone:
+    gpu = find_gpu(config.gpu or 0)
+    trt = import_tensorrt(gpu=gpu.number)
+    size = reference.info.input_size
+    shapes = ShapeRange(
+        *((n, 3, size, size) for n in (min(lengths), sum(lengths) // len(lengths), max(lengths)))
+    )
+
+    def run(frames: Tensor) -> Tensor:
+        features = _features_like(frames)
+        with cuda.current():
+            engine.set_input_shape("frames", tuple(frames.shape))
+            engine.bind({"frames": frames.data_ptr(), "features": features.data_ptr()})
+            torch_stream.wait_stream(torch.cuda.current_stream(gpu.number))
+            engine.enqueue()
+            stream.synchronize()
+        return features
+
+    with ExitStack() as cleanup:
+        cuda = cleanup.enter_context(closing(Context(gpu.number)))
+        with cuda.current():
+            stream = CudaStream(cuda)
+            torch_stream = torch.cuda.ExternalStream(stream.handle, gpu.number)  # type: ignore[no-untyped-call]
+            engine = LoadedEngine(trt, stream, "the plain backbone")
+            engine.load(compile_engine(trt, path, {"frames": shapes}, targets_for_gpu(trt, gpu)[0]))
+            engine.prepare()
+        weakref.finalize(run, cleanup.pop_all().close)
+    return run

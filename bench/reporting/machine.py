@@ -1,0 +1,43 @@
+"""What a benchmark ran on."""
+
+import platform
+import re
+import sys
+from pathlib import Path
+
+import psutil
+
+from signrt.runtime.backends.cuda.driver import find_gpu
+from signrt.runtime.host import installed_versions, usable_cores
+
+MEGABYTE = 1e6
+PACKAGES = (
+    r"signrt|torch|keras|numpy|av|cuda-bindings|(onnxruntime|opencv|tensorflow).*|tensorrt(-rtx)?(-cu\d+)?"
+)
+
+
+def describe_machine(gpu: int | None) -> dict[str, str]:
+    cpu_info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", cpu_info.read_text()) if cpu_info.exists() else None
+    cpu = f"{named[1] if named else platform.processor() or platform.machine()}, {usable_cores()} cores"
+    facts = {"device": cpu}
+    if gpu is not None:
+        found = find_gpu(gpu)
+        facts = {"device": f"{found.name}, sm{found.capability}, driver for CUDA {found.cuda}", "cpu": cpu}
+    memory = f"{psutil.virtual_memory().total / 1e9:.0f} GB"
+    return facts | {"memory": memory, "system": f"{platform.system()} {platform.machine()}"}
+
+
+def describe_versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **installed_versions(PACKAGES)}
+
+
+def peak_megabytes() -> float:
+    """This process's highest resident memory."""
+    if sys.platform == "win32":
+        return float(psutil.Process().memory_info().peak_wset / MEGABYTE)
+    if sys.platform == "linux":  # getrusage would count the parent's peak too.
+        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / MEGABYTE
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / MEGABYTE

@@ -1,1 +1,0 @@
-"""The four families that name signs: their files, their plain models and their graphs."""

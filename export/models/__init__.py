@@ -1,0 +1,1 @@
+"""Each family in its source framework, and rearranged for deployment."""

@@ -1,0 +1,1 @@
+"""The three classifiers that come as Keras files."""

@@ -1,0 +1,1 @@
+"""MiCT-RANet, the model that reads fingerspelling."""

@@ -1,0 +1,1 @@
+"""PyTorch modules to ONNX graphs, in each precision, and those to a bundle."""

@@ -1,0 +1,29 @@
+"""Casts a deployable module to its precision."""
+
+import torch
+from torch import Tensor, nn
+
+
+def freeze(module: nn.Module, dtype: str) -> None:
+    """Buffers stay FP32: normalising in FP16 would be the largest single source of error."""
+    module.eval().requires_grad_(False)
+    if dtype == "float16":
+        for layer in module.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.weight.data = round_kernels(layer.weight)
+    for parameter in module.parameters():
+        parameter.data = parameter.data.to(getattr(torch, dtype))
+
+
+def round_kernels(weight: Tensor) -> Tensor:
+    """FP16 weights in which each kernel passes its rounding errors along, and so keeps its sum.
+
+    Neighbouring pixels are alike, so errors that cancel within a kernel hardly reach its output.
+    """
+    rounded = []
+    owed = torch.zeros(weight.shape[:2])
+    for tap in weight.flatten(2).unbind(2):
+        wanted = tap + owed
+        rounded.append(wanted.half())
+        owed = wanted - rounded[-1].float()
+    return torch.stack(rounded, 2).view_as(weight)

@@ -1,0 +1,1 @@
+"""Compares a back end with the source framework."""

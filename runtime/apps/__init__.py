@@ -1,0 +1,1 @@
+"""Programs that are built on the Python API. Nothing else in the runtime imports them."""

@@ -1,0 +1,92 @@
+"""A JSON Lines file that gains a line as each input finishes, and lets a rerun skip what is done."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from signrt.runtime.errors import InputError
+from signrt.runtime.files.storage import changes, write_atomically
+from signrt.runtime.model.families import find_family
+from signrt.runtime.model.info import ModelInfo
+from signrt.runtime.settings import Settings
+
+LINE_START = b'{"source": '
+
+
+def describe_run(info: ModelInfo, precision: str, window: int | None, settings: Settings) -> dict[str, str]:
+    """All that decides a result, but for the back end, which only has to agree with the reference."""
+    configuration = hashlib.sha256(repr((info.classes, info.mean, info.std)).encode()).hexdigest()[:12]
+    stored = settings.to_dict()
+    relevant = {name: stored[name] for name in find_family(info.family).setting_names}
+    fields = {"size": info.input_size, "precision": precision, "window": window, **relevant}
+    return {"model": info.source_sha256, "configuration": configuration} | {
+        k: str(v) for k, v in fields.items()
+    }
+
+
+class ResultsFile(ExitStack):
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self.path = path
+        if not path.parent.is_dir():
+            raise InputError(f"{path} cannot be written: there is no folder {path.parent}.")
+        try:
+            self.enter_context(filelock.FileLock(path.with_name(f".{path.name}.lock"), timeout=0))
+        except filelock.Timeout:
+            raise InputError(f"Another signrt is writing to {path}.") from None
+
+    def resume(self, inputs: Sequence[Path], run: dict[str, str]) -> list[Path]:
+        """The inputs that have no result yet. Their error lines, and a line torn by a kill, are dropped."""
+        self._run = run
+        wanted = {str(path.resolve()): path for path in inputs}
+        done = set()
+        kept_size = 0
+        for line, record in self._records():
+            if changed := changes(record["run"], run):
+                raise InputError(f"{self.path} holds results of another run: {changed}. Choose another file.")
+            if "error" not in record:
+                done.add(record["path"])
+            kept_size += len(line) if "error" not in record or record["path"] not in wanted else 0
+        if self.path.exists() and kept_size != self.path.stat().st_size:
+            kept = (
+                line
+                for line, record in self._records()
+                if "error" not in record or record["path"] not in wanted
+            )
+            write_atomically(self.path, b"".join(kept))
+        self._file = self.enter_context(self.path.open("ab"))
+        self.callback(lambda: os.fsync(self._file.fileno()))
+        return [path for real, path in wanted.items() if real not in done]
+
+    def _records(self) -> Iterator[tuple[bytes, dict[str, Any]]]:
+        if not self.path.exists():
+            return
+        with self.path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                try:
+                    record = json.loads(line)
+                    record["run"] = dict(record["run"])
+                    record["path"] = str(record["path"])
+                except (KeyError, TypeError, ValueError) as error:
+                    torn = isinstance(error, json.JSONDecodeError) and LINE_START.startswith(
+                        line[: len(LINE_START)]
+                    )
+                    if not line.strip() or (torn and not line.endswith(b"\n")):
+                        continue
+                    raise InputError(
+                        f"{self.path}, line {number}, is not a result of `signrt transcribe --output`. "
+                        "The file was left as it is."
+                    ) from error
+                yield line if line.endswith(b"\n") else line + b"\n", record
+
+    def append(self, source: Path, record: dict[str, Any]) -> None:
+        self._file.write(
+            json.dumps(record | {"path": str(source.resolve()), "run": self._run}).encode() + b"\n"
+        )
+        self._file.flush()

@@ -1,0 +1,1 @@
+"""What `signrt doctor` checks."""

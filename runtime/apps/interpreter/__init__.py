@@ -1,0 +1,1 @@
+"""A running caption, with its editing keys and recordings."""

@@ -1,0 +1,37 @@
+"""The interpreter without a page."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+from signrt.runtime.apps.interpreter.interpreter import Interpreter
+from signrt.runtime.media.capture import Capture
+
+
+def readings(interpreter: Interpreter, capture: Capture) -> Iterator[dict[str, Any]]:
+    """One for each frame read, and a last one marked `final`, even if the source then fails."""
+    fault = None
+    with closing(capture):
+        while True:
+            try:
+                frame = next(capture)
+            except StopIteration:
+                break
+            except Exception as error:
+                fault = error
+                break
+            reading = interpreter.push(*frame)
+            brief = {
+                name: value for name, value in reading.items() if name not in ("probabilities", "attention")
+            }
+            yield brief | {"dropped": capture.dropped}
+    if interpreter.frames:
+        interpreter.flush()
+        yield {
+            "text": interpreter.text,
+            "frames": interpreter.frames,
+            "dropped": capture.dropped,
+            "final": True,
+        }
+    if fault:
+        raise fault

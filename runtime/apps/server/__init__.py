@@ -1,0 +1,1 @@
+"""The web server, its WebSocket protocol and its page."""

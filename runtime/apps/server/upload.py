@@ -1,0 +1,80 @@
+"""Reads an uploaded clip, in memory."""
+
+import asyncio
+import io
+from collections.abc import Iterator
+from dataclasses import replace
+
+import av
+from starlette.requests import Request
+
+from signrt.runtime import Prediction, Recognizer, Transcript
+from signrt.runtime.apps.server.config import Limits
+from signrt.runtime.apps.server.service import Refusal, Service
+from signrt.runtime.errors import InputError
+from signrt.runtime.media.frames import Frame, RateLimit, Source
+from signrt.runtime.media.pictures import decode_picture
+from signrt.runtime.media.video import LENIENT, read_container
+from signrt.runtime.settings import DEFAULT_FPS
+
+# Formats that hold their own pictures. Playlists and scripts would have FFmpeg open other files or URLs.
+CONTAINERS = "mov,matroska,avi,gif,mpegts"
+NO_PROTOCOL = "none"
+
+
+async def receive_clip(service: Service, request: Request) -> bytes:
+    limits = service.limits
+    content = io.BytesIO()
+    too_large = Refusal("upload_size", 413, f"The upload limit is {limits.upload_bytes:,} bytes.")
+    if int(request.headers.get("content-length", 0)) > limits.upload_bytes:
+        raise too_large
+
+    async def read() -> None:
+        async for chunk in request.stream():
+            if content.tell() + len(chunk) > limits.upload_bytes:
+                raise too_large
+            content.write(chunk)
+
+    try:
+        await asyncio.wait_for(read(), limits.idle_seconds)
+    except asyncio.TimeoutError:
+        raise Refusal(
+            "idle", 408, f"The upload must arrive within {limits.idle_seconds:g} seconds."
+        ) from None
+    return content.getvalue()
+
+
+def read_upload(service: Service, content: bytes) -> Transcript | Prediction:
+    """With the settings that `signrt transcribe` and `signrt classify` use."""
+    model = service.model.recognizer
+    limits = service.limits
+    result: Transcript | Prediction
+    if isinstance(model, Recognizer):
+        result = model.transcribe(Source("upload", _frames(content, limits, DEFAULT_FPS)))
+    elif model.info.span == 1:
+        result = model.classify(decode_picture(content, "The upload", limits.picture_pixels))
+    else:
+        result = model.classify(lambda: Source("upload", _frames(content, limits, 0)))
+    service.frames.inc(result.frames)
+    return replace(result, source="upload")
+
+
+def _frames(content: bytes, limits: Limits, fps: float) -> Iterator[Frame]:
+    options = {"format_whitelist": CONTAINERS, "protocol_whitelist": NO_PROTOCOL}
+    options["max_pixels"] = str(limits.picture_pixels)
+    try:
+        container = av.open(io.BytesIO(content), "r", options=options, **LENIENT)
+    except (av.FFmpegError, OSError, ValueError):
+        raise InputError("The body must be an MP4, MOV, WebM, MKV, AVI, GIF or MPEG-TS video.") from None
+    too_long = Refusal("upload_frames", 413, f"The limit for an upload is {limits.upload_frames:,} frames.")
+    with container:
+        if not container.streams.video or container.streams.video[0].codec_context is None:
+            raise InputError("The upload has no video track that can be decoded.")
+        if container.streams.video[0].frames > limits.upload_frames:
+            raise too_long
+        rate = RateLimit(fps)
+        for count, frame in enumerate(read_container(container, "The upload", limits.picture_pixels), 1):
+            if count > limits.upload_frames:
+                raise too_long
+            if rate.admits(frame.time):
+                yield frame

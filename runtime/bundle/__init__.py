@@ -1,0 +1,1 @@
+"""Bundles: their manifest, their known answers and the cache that holds them."""

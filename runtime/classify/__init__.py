@@ -1,1 +1,0 @@
-"""The models that name one sign or gesture for a picture or a clip."""

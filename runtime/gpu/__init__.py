@@ -1,1 +1,0 @@
-"""CUDA: the driver, the stream scheduler, and TensorRT's engines."""

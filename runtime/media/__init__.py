@@ -1,0 +1,1 @@
+"""Where frames come from: videos, folders of pictures, arrays and cameras."""

@@ -1,0 +1,45 @@
+"""A recording's folder, as `transcribe` reads it: the frames that the model read, and how it read them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from signrt.runtime.errors import InputError
+from signrt.runtime.files.schema import FileFormat
+from signrt.runtime.files.text import read_json_object
+from signrt.runtime.settings import Settings
+
+FORMAT = FileFormat("signrt-recording", 1, "the description of a signrt recording")
+DESCRIPTION_NAME = "recording.json"
+VIDEO_NAME = "video.mkv"
+
+
+@dataclass(frozen=True)
+class Recording:
+    video: Path
+    settings: Settings
+    window: int | None
+
+
+@dataclass(frozen=True)
+class _Description:
+    """The fields of `recording.json` that a replay needs."""
+
+    settings: dict[str, Any]
+    window: int | None
+
+
+def is_recording(path: Path) -> bool:
+    return (path / DESCRIPTION_NAME).is_file()
+
+
+def read_recording(folder: Path) -> Recording:
+    path = folder / DESCRIPTION_NAME
+    document = read_json_object(path)
+    FORMAT.version_of(document, str(path))
+    description = FORMAT.convert(document, _Description, str(path))
+    try:
+        settings = Settings.from_dict(description.settings)
+    except InputError as error:
+        raise FORMAT.damaged(str(path), str(error).rstrip(".")) from error
+    return Recording(folder / VIDEO_NAME, settings, description.window)

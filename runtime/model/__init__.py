@@ -1,0 +1,1 @@
+"""What a model is: its facts, its graphs' signatures and its family."""

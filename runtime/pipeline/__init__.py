@@ -1,0 +1,1 @@
+"""Moves the frames of clips through a back end."""

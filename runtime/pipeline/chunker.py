@@ -1,0 +1,122 @@
+"""Cuts a sequence of frames, in which clips follow one another, into chunks for a back end."""
+
+from collections import deque
+from collections.abc import Callable
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from signrt.runtime.arrays import Pixels
+from signrt.runtime.backends.contract import Backend, Chunk
+from signrt.runtime.pipeline.clip_state import ClipState
+from signrt.runtime.pipeline.frame_workers import PendingFrame
+from signrt.runtime.results import Scores
+from signrt.runtime.temporal.tables import Planner, StreamPlanner
+from signrt.runtime.temporal.window import WindowPlanner
+
+
+class AwaitedFrame(NamedTuple):
+    """A frame that has yet to leave the backbone."""
+
+    clip: ClipState
+    is_first: bool
+
+
+class RunningChunk(NamedTuple):
+    """A submitted chunk, and the clip that each of its outputs belongs to."""
+
+    wait: Callable[[], Scores]
+    clips: list[ClipState]
+
+
+class Chunker:
+    """Queue frames with `add` and `end`, start chunks with `dispatch`, and decode them with `collect`.
+
+    Args:
+        backend: The loaded model.
+        window: Window mode's number of frames, or None for streaming.
+
+    Attributes:
+        chunk_size: The most frames that one chunk takes.
+        latest: The scores of the chunk that was decoded last.
+    """
+
+    def __init__(self, backend: Backend, window: int | None) -> None:
+        info = backend.info
+        largest = backend.layouts[-1]
+        self.chunk_size = largest.frames
+        self.latest: Scores | None = None
+        self._stream_state = backend.new_stream_state()
+        self._planner: Planner = (
+            StreamPlanner(info.temporal_depths, largest.rows[0])
+            if window is None
+            else WindowPlanner(info.temporal_depths, window)
+        )
+        self._look_ahead = info.look_ahead if window is None else self._planner.margin
+        self._cells = info.map_size**2
+        self._black_margin = [np.zeros(info.frame_shape, np.uint8)] * self._planner.margin
+        # Frames wait here for later motion, if the prior looks further ahead than the model.
+        self._held: deque[Pixels] = deque()
+        self._queue: deque[Pixels] = deque()
+        self._frames_sent = 0
+        self._awaited: deque[AwaitedFrame] = deque()
+        self._running: deque[RunningChunk] = deque()
+
+    @property
+    def queued(self) -> int:
+        """How many frames are ready for `dispatch`."""
+        return len(self._queue)
+
+    @property
+    def awaits_outputs(self) -> bool:
+        """Whether frames have yet to leave the backbone. Once clips have ended, dispatching brings them out."""
+        return bool(self._awaited)
+
+    def add(self, clip: ClipState, frame: PendingFrame, pixels: Pixels) -> None:
+        """Queue a clip's next frame. `pixels` is its picture, as the model's square."""
+        is_first = not clip.accepted
+        if is_first:
+            self._queue.extend(self._black_margin)
+        self._awaited.append(AwaitedFrame(clip, is_first))
+        clip.accept(frame)
+        self._held.append(pixels)
+        if len(self._held) > clip.settings.flow_span // 2 - self._look_ahead:
+            self._queue.append(self._held.popleft())
+
+    def end(self, clip: ClipState) -> None:
+        """Say that the clip has no more frames."""
+        clip.ended = True
+        if clip.accepted:
+            self._queue.extend([*self._held, *self._black_margin])
+            self._held.clear()
+            self._planner.end_clip(self._frames_sent + len(self._queue))
+
+    def dispatch(self) -> None:
+        """Start one chunk, on as many of the queued frames as it holds."""
+        frames = [self._queue.popleft() for _ in range(min(len(self._queue), self.chunk_size))]
+        self._frames_sent += len(frames)
+        plan = self._planner.advance(len(frames))
+        leaving = [self._awaited.popleft() for _ in range(plan.outputs)]
+        clips = [frame.clip for frame in leaving]
+
+        def priors() -> Pixels:
+            return np.array([clip.workers.next_prior() for clip in clips], np.uint8).reshape(-1, self._cells)
+
+        chunk = Chunk(frames, plan, [frame.is_first for frame in leaving], priors)
+        self._running.append(RunningChunk(self._stream_state.submit(chunk), clips))
+
+    def collect(self, leave: int = 0) -> int:
+        """Decode finished chunks until only `leave` are left running. Returns how many frames that was."""
+        decoded = 0
+        while len(self._running) > leave:
+            wait, clips = self._running.popleft()
+            scores = wait().checked(clips[0].name if clips else "")
+            row = 0
+            for clip, frames in groupby(clips):
+                count = len(list(frames))
+                clip.decode(scores.probabilities[row : row + count])
+                row += count
+                self.latest = scores
+            decoded += row
+        return decoded

@@ -1,0 +1,83 @@
+"""What the pipeline remembers about one clip while its frames pass through the model."""
+
+from collections import deque
+from time import perf_counter
+
+import numpy as np
+
+from signrt.runtime.arrays import Values
+from signrt.runtime.model.info import ModelInfo
+from signrt.runtime.pipeline.frame_workers import FrameWorkers, PendingFrame
+from signrt.runtime.results import Letter, Transcript
+from signrt.runtime.settings import Settings
+from signrt.runtime.text.ctc_search import BeamSearch
+
+
+class ClipState:
+    """One clip's frame times, its search for the likeliest text, and how far it has got.
+
+    Attributes:
+        name: What results and errors call the clip.
+        settings: The settings that it is read with.
+        workers: Prepares its frames and gives their priors.
+        accepted: How many of its frames have gone towards the model.
+        decoded: How many of those have come out and been searched.
+        ended: Whether its last frame has been accepted.
+        fault: Why it could not be read to its end, if it could not.
+        decode_seconds: How long the latest `decode` took.
+    """
+
+    def __init__(self, name: str, info: ModelInfo, settings: Settings) -> None:
+        self.name = name
+        self.settings = settings
+        self.workers = FrameWorkers(info, settings)
+        self.accepted = 0
+        self.decoded = 0
+        self.ended = False
+        self.fault: Exception | None = None
+        self.decode_seconds = 0.0
+        self._search = BeamSearch(info.classes, settings.beam_width)
+        self._undecoded_times: deque[float] = deque()
+        self._period = settings.frame_period
+        self._probabilities = [np.empty((0, len(info.classes)), np.float32)]
+
+    @property
+    def complete(self) -> bool:
+        """Whether every frame has been decoded."""
+        return self.ended and self.decoded == self.accepted
+
+    def accept(self, frame: PendingFrame) -> None:
+        """Count a frame whose picture has been read as the clip's next."""
+        self.workers.accept(frame)
+        self._undecoded_times.append(frame.time)
+        self.accepted += 1
+
+    def decode(self, probabilities: Values) -> None:
+        """Extend the search by the next frames' probabilities, [frames, classes]."""
+        began = perf_counter()
+        spans = []
+        for _ in probabilities:
+            start = self._undecoded_times.popleft()
+            if self._undecoded_times:  # The last frame is taken to last as long as the one before it.
+                self._period = self._undecoded_times[0] - start
+            spans.append((start, start + self._period))
+        self._search.extend(probabilities, spans)
+        self.decoded += len(probabilities)
+        self.decode_seconds = perf_counter() - began
+        if self.settings.keep_probabilities:
+            self._probabilities.append(probabilities)
+
+    def close_segment(self) -> tuple[Letter, ...]:
+        """Take the letters so far as final, and start the search afresh."""
+        letters = self._search.best()
+        self._search.restart()
+        return letters
+
+    def transcript(self) -> Transcript:
+        """The likeliest reading of the frames decoded so far."""
+        letters = self._search.best()
+        probabilities = None
+        if self.settings.keep_probabilities and self.ended:
+            probabilities = np.concatenate(self._probabilities)
+        text = "".join([letter.char for letter in letters])
+        return Transcript(self.name, text, self.decoded, letters, probabilities)

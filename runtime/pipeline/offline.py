@@ -1,0 +1,102 @@
+"""Whole clips, packed end to end, with reading, flow, the model and decoding overlapped."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor
+from functools import partial
+
+from signrt.runtime.arrays import Pixels
+from signrt.runtime.backends.contract import Backend
+from signrt.runtime.errors import InputError
+from signrt.runtime.media.frames import Frame, Source
+from signrt.runtime.pipeline.chunker import Chunker
+from signrt.runtime.pipeline.clip_state import ClipState
+from signrt.runtime.pipeline.frame_workers import PendingFrame
+from signrt.runtime.preprocess.crop import to_model_square
+from signrt.runtime.settings import Settings
+
+Event = tuple[ClipState, PendingFrame | None]  # None ends the clip.
+
+
+class OfflinePipeline:
+    """Reads many sources through one stream state, so that the back end never runs dry between them.
+
+    Args:
+        backend: The loaded model.
+        window: Window mode's number of frames, or None for streaming.
+        pool: The threads that prepare frames.
+        workers: How many of them there are.
+        settings: The caller's settings, which a source may override.
+    """
+
+    def __init__(
+        self, backend: Backend, window: int | None, pool: Executor, workers: int, settings: Settings
+    ) -> None:
+        self._backend = backend
+        self._pool = pool
+        self._settings = settings
+        self._chunker = Chunker(backend, window)
+        # This is enough to keep the workers busy, and it bounds the full-size pictures in memory.
+        self._read_ahead = 8 + 2 * workers
+
+    def run(self, sources: Iterable[Source], progress: Callable[[int], None]) -> Iterator[ClipState]:
+        """Each clip, in order, once it is complete. `progress` is told how many frames were just decoded."""
+        chunker = self._chunker
+        ended: deque[ClipState] = deque()
+        unreadable = None
+
+        def collect(leave: int) -> Iterator[ClipState]:
+            if decoded := chunker.collect(leave):
+                progress(decoded)
+            while ended and ended[0].complete:
+                yield ended.popleft()
+
+        for clip, frame in _ahead(self._start(sources), self._read_ahead):
+            if frame is None:
+                chunker.end(clip)
+                ended.append(clip)
+            elif clip is not unreadable:
+                try:
+                    chunker.add(clip, frame, frame.picture.result().pixels)
+                except (InputError, OSError) as error:
+                    clip.fault = error
+                    unreadable = clip
+            # Staying a chunk behind gives the workers flows to compute while this thread waits for the model.
+            while chunker.queued >= 2 * chunker.chunk_size:
+                chunker.dispatch()
+                yield from collect(self._backend.overlap)
+        while chunker.awaits_outputs:
+            chunker.dispatch()
+            yield from collect(self._backend.overlap)
+        yield from collect(0)
+
+    def _start(self, sources: Iterable[Source]) -> Iterator[Event]:
+        """Hand each frame to a worker. A source's fault is kept with its clip, so that the others go on."""
+        for source in sources:
+            clip = ClipState(source.name, self._backend.info, source.effective(self._settings))
+            try:
+                is_empty = True
+                for frame in source.frames:
+                    if clip.fault:
+                        break
+                    is_empty = False
+                    load_square = partial(self._square, clip.settings, frame)
+                    yield clip, clip.workers.start(self._pool, load_square, frame.time)
+                if is_empty:
+                    raise InputError(f"{source.name} has no frames.")
+            except (InputError, OSError) as error:
+                clip.fault = clip.fault or error
+            yield clip, None
+
+    def _square(self, settings: Settings, frame: Frame) -> Pixels:
+        return to_model_square(frame.load(), settings.crop, self._backend.info.input_size, settings.mirror)
+
+
+def _ahead(events: Iterator[Event], count: int) -> Iterator[Event]:
+    """The same events, each given out only once `count` later ones have been started."""
+    started: deque[Event] = deque()
+    for event in events:
+        started.append(event)
+        if len(started) > count:
+            yield started.popleft()
+    yield from started

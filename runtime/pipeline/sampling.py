@@ -1,0 +1,98 @@
+"""Turns a whole input into the fixed number of frames that a classifier reads."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from signrt.runtime.arrays import Pixels, Values
+from signrt.runtime.errors import InputError
+from signrt.runtime.media.frames import Frame, checked_pixels
+from signrt.runtime.media.opening import Input, open_source
+from signrt.runtime.model.family import ClassifierFamily
+from signrt.runtime.model.info import ModelInfo
+from signrt.runtime.preprocess.classifier_inputs import Positions
+from signrt.runtime.preprocess.keypoints import checked_keypoints, read_keypoints
+from signrt.runtime.settings import Settings
+
+Prepare = Callable[[Pixels, Settings], Values]
+IN_MEMORY = "<frames>"
+
+
+class Sample(NamedTuple):
+    name: str
+    length: int
+    frames: list[Values]
+
+
+def sample_input(
+    given: Any, info: ModelInfo, family: ClassifierFamily, settings: Settings, prepare: Prepare
+) -> Sample:
+    path = Path(given) if isinstance(given, str | os.PathLike) else None
+    name, suffix = (IN_MEMORY, "") if path is None else (os.fspath(given), path.suffix.lower())
+    if path is not None and not path.exists():
+        raise InputError(f"{name} does not exist.")
+    is_array = isinstance(given, np.ndarray)
+    if family.prepare is None and (suffix == ".npy" or (is_array and given.dtype != np.uint8)):
+        rows = checked_keypoints(given if path is None else read_keypoints(path), info.input_size, name)
+        return Sample(name, len(rows), _blend(rows, family.sample(len(rows), info.span)))
+    if suffix == ".npy":
+        raise InputError(f"{name} would hold keypoints, but this model reads pictures.")
+    picture = None
+    if path is not None and path.is_file():
+        from signrt.runtime.media.pictures import SUFFIXES, read_picture
+
+        picture = read_picture(path) if suffix in SUFFIXES else None
+    elif is_array and given.ndim != 4:
+        picture = checked_pixels(given)
+    if picture is None and info.span == 1:
+        raise InputError(
+            f"{name} is not a JPEG or PNG picture, which is what this model reads. "
+            "For a video, use `signrt webcam --source FILE --headless`."
+        )
+    if picture is None:
+        return _sample_clip(given, info.span, family, settings, prepare)
+    if info.span > 1:
+        raise InputError(
+            f"{name} is one picture, but this model reads a clip: a video or a folder of frames."
+        )
+    return Sample(name, 1, [prepare(picture, settings)])
+
+
+def _sample_clip(
+    given: Input, span: int, family: ClassifierFamily, settings: Settings, prepare: Prepare
+) -> Sample:
+    settings = replace(settings, fps=0)
+    source = open_source(given, settings)
+    frames: Iterable[Frame]
+    if isinstance(given, str | os.PathLike) or callable(given):  # Reading it twice keeps memory constant.
+        count = sum(1 for _ in source.frames)
+        frames = open_source(given, settings).frames
+    else:
+        frames = list(source.frames)
+        count = len(frames)
+    if not count:
+        raise InputError(f"{source.name} has no frames.")
+    try:
+        positions = family.sample(count, span)
+    except InputError as error:
+        raise InputError(f"{source.name}: {error}") from None
+    needed = {*np.floor(positions), *np.ceil(positions)}
+    settings = source.effective(settings)
+    chosen = {index: prepare(frame.load(), settings) for index, frame in enumerate(frames) if index in needed}
+    if len(chosen) < len(needed):
+        raise InputError(f"{source.name} changed while it was being read.")
+    return Sample(source.name, count, _blend(chosen, positions))
+
+
+def _blend(frames: Mapping[int, Values], positions: Positions) -> list[Values]:
+    blends = []
+    for position in positions.tolist():
+        index = int(position)
+        share = position % 1
+        blend = frames[index] * (1 - share) + frames[index + 1] * share if share else frames[index]
+        blends.append(np.asarray(blend, np.float32))
+    return blends

@@ -1,0 +1,47 @@
+"""Cuts out the part of a picture that a model sees."""
+
+import cv2
+import numpy as np
+
+from signrt.runtime.arrays import Pixels
+from signrt.runtime.errors import InputError
+from signrt.runtime.settings import Box, Crop
+
+CORNER_SIDE = 400
+
+
+def crop_box(crop: Crop, width: int, height: int) -> Box:
+    """The rectangle that a crop means in a picture of this size. "auto" is the centre square."""
+    if isinstance(crop, Box):
+        return crop
+    if crop == "none":
+        return Box(0, 0, width, height)
+    side = min(width, height)
+    if crop == "corner":
+        return Box(0, 0, min(side, CORNER_SIDE), min(side, CORNER_SIDE))
+    return Box((width - side) // 2, (height - side) // 2, side, side)
+
+
+def cropped(picture: Pixels, crop: Crop) -> Pixels:
+    """The crop's rectangle, black where it lies outside the picture. The result may be a view of `picture`."""
+    height, width = picture.shape[:2]
+    box = crop_box(crop, width, height)
+    left = max(box.x, 0)
+    top = max(box.y, 0)
+    right = min(box.x + box.width, width)
+    bottom = min(box.y + box.height, height)
+    if left >= right or top >= bottom:
+        raise InputError(f"The crop {','.join(map(str, box))} lies outside the {width}x{height} picture.")
+    region = picture[top:bottom, left:right]
+    if region.shape[:2] == (box.height, box.width):
+        return region
+    borders = (top - box.y, box.y + box.height - bottom, left - box.x, box.x + box.width - right)
+    return np.asarray(cv2.copyMakeBorder(region, *borders, cv2.BORDER_CONSTANT, value=(0, 0, 0)))
+
+
+def to_model_square(picture: Pixels, crop: Crop, size: int, mirror: bool = False) -> Pixels:
+    """The crop resized to [size, size, 3]. The result may be a view of `picture`."""
+    square = cropped(picture, crop)
+    if square.shape[:2] != (size, size):
+        square = np.asarray(cv2.resize(square, (size, size), interpolation=cv2.INTER_LINEAR))
+    return np.asarray(cv2.flip(square, 1)) if mirror else square

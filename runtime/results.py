@@ -1,0 +1,149 @@
+"""What the models return."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from signrt.runtime.arrays import Values
+from signrt.runtime.errors import BackendError, InputError
+
+Verdict = Literal["sure", "maybe", "none"]
+
+
+class Scores(NamedTuple):
+    """A model's raw outputs for some frames.
+
+    Attributes:
+        probabilities: [frames, classes].
+        attention: How much each cell of the feature map counted, [frames, cells]. A classifier's is empty.
+    """
+
+    probabilities: Values
+    attention: Values = np.empty((0, 0), np.float32)
+
+    def checked(self, source: str) -> "Scores":
+        """These scores, or a BackendError that names `source` if a probability is not finite."""
+        if not np.isfinite(self.probabilities).all():
+            raise BackendError(
+                f"The model gave non-finite probabilities on {source}. "
+                "If it overflows FP16, use --precision fp32; otherwise its weights are damaged."
+            )
+        return self
+
+
+@dataclass(frozen=True, slots=True)
+class Letter:
+    """One character of a transcript.
+
+    Attributes:
+        char: The character.
+        start: When its first frame begins, in seconds from the clip's first frame.
+        end: When its last frame ends.
+        confidence: The highest probability, from 0 to 1, that the model gave it in those frames.
+    """
+
+    char: str
+    start: float
+    end: float
+    confidence: float
+
+    def to_dict(self) -> dict[str, Any]:
+        """The letter as JSON holds it, with times to the millisecond."""
+        return {
+            "char": self.char,
+            "start": round(self.start, 3),
+            "end": round(self.end, 3),
+            "confidence": round(self.confidence, 4),
+        }
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """What a `Recognizer` read in one clip, or so far in one stream.
+
+    Attributes:
+        source: The input's path, or a name in angle brackets if it had none.
+        text: The likeliest reading.
+        frames: How many frames have been decoded.
+        letters: The characters of `text`, with their times.
+        probabilities: [frames, classes], in a final result under `Settings(keep_probabilities=True)`.
+    """
+
+    source: str
+    text: str
+    frames: int
+    letters: tuple[Letter, ...]
+    probabilities: Values | None = field(default=None, compare=False, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The transcript as JSON holds it, without the probabilities."""
+        letters = [letter.to_dict() for letter in self.letters]
+        return {"source": self.source, "text": self.text, "frames": self.frames, "letters": letters}
+
+
+class UnreadableSource(InputError):
+    """An input that could not be read to its end.
+
+    Attributes:
+        partial: The transcript of the frames that came before the fault.
+    """
+
+    def __init__(self, message: str, partial: Transcript) -> None:
+        super().__init__(message)
+        self.partial = partial
+
+    def __reduce__(self) -> tuple[type, tuple[str, Transcript]]:
+        return type(self), (str(self), self.partial)
+
+
+Result = Transcript | UnreadableSource
+
+
+class Guess(NamedTuple):
+    """One class, and its probability from 0 to 1."""
+
+    label: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What a `Classifier` made of one input.
+
+    Attributes:
+        source: The input's path, or a name in angle brackets if it had none.
+        frames: How many frames the input had.
+        label: The likeliest class.
+        verdict: Whether that class is likely enough to count as the answer, by its family's thresholds.
+        classes: The name of every class.
+        probabilities: One for each of `classes`.
+    """
+
+    source: str
+    frames: int
+    label: str
+    verdict: Verdict
+    classes: tuple[str, ...] = field(repr=False)
+    probabilities: Values = field(compare=False, repr=False)
+
+    @property
+    def text(self) -> str:
+        """The answer as it is shown: the label, "maybe" and the label, or nothing."""
+        return {"sure": self.label, "maybe": f"maybe {self.label}", "none": ""}[self.verdict]
+
+    def top(self, count: int = 5) -> list[Guess]:
+        """The `count` likeliest classes, best first."""
+        order = np.argsort(-self.probabilities, kind="stable")[:count]
+        return [Guess(self.classes[index], float(self.probabilities[index])) for index in order]
+
+    def to_dict(self, count: int = 5) -> dict[str, Any]:
+        """The prediction as JSON holds it, with its `count` likeliest classes."""
+        top = [{"label": label, "probability": round(chance, 6)} for label, chance in self.top(count)]
+        return {
+            "source": self.source,
+            "text": self.text,
+            "verdict": self.verdict,
+            "frames": self.frames,
+            "top": top,
+        }

@@ -1,1 +1,0 @@
-"""Where frames come from: videos, folders of pictures and arrays."""

@@ -1,0 +1,89 @@
+"""Window mode: each frame gets the features of the centre of its own W-frame clip.
+
+Only the cone of values that the centre depends on is computed. A value whose reach stays inside the window
+is the same in every window that holds it, so it is computed once and kept.
+"""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import accumulate
+
+import numpy as np
+
+from signrt.runtime.errors import InputError
+from signrt.runtime.temporal.tables import ChunkLayout, ChunkPlan, IndexTable
+
+MAX_WINDOW = 41
+
+
+def check_window(window: int) -> None:
+    if window % 2 == 0 or not 1 <= window <= MAX_WINDOW:
+        raise InputError(f"The window must be an odd number from 1 to {MAX_WINDOW}, not {window}.")
+
+
+class WindowPlanner:
+    """Takes one frame a run."""
+
+    def __init__(self, depths: tuple[int, ...], window: int) -> None:
+        check_window(window)
+        self._depths = depths
+        # Frames beyond the model's look-ahead cannot reach the centre.
+        self.margin = min(window // 2, sum(depth // 2 for depth in depths))
+        self._planned = self._clip_start = 0
+        self._clip_ends: set[int] = set()
+
+    @property
+    def layout(self) -> ChunkLayout:
+        plan = _window_plan(self._depths, self.margin, full=True)
+        name = f"window{2 * self.margin + 1}"
+        return ChunkLayout(name, 1, tuple(map(len, plan.taps)), tuple(map(len, plan.keep)))
+
+    def end_clip(self, end: int) -> None:
+        self._clip_ends.add(end)
+
+    def advance(self, frames: int) -> ChunkPlan:
+        assert frames == 1
+        if self._planned in self._clip_ends:
+            self._clip_ends.remove(self._planned)
+            self._clip_start = self._planned
+        self._planned += 1
+        return _window_plan(self._depths, self.margin, self._planned - self._clip_start > 2 * self.margin)
+
+    def plans_for_short_clip(self, length: int) -> Iterator[ChunkPlan]:
+        """Plans that pad a clip with zeros at every level, as streaming does, instead of with black frames.
+
+        A clip of at most `margin + 1` frames lies whole in each of its windows, and so gets streaming's result.
+        """
+        for newest in range(length + self.margin):
+            first = self.margin - newest  # The clip's first frame, as an offset from the window's centre.
+            yield _window_plan(self._depths, self.margin, first <= 0, range(first, first + length))
+
+
+@lru_cache(maxsize=64)
+def _window_plan(depths: tuple[int, ...], half: int, full: bool, clip: range | None = None) -> ChunkPlan:
+    """Frames are named by their offset from the centre. Until the window is full, only shared values run.
+
+    Offsets outside the window, or outside `clip` if there is one, read as zeros.
+    """
+    readable = {offset for offset in range(-half, half + 1) if clip is None or offset in clip}
+    reaches = list(accumulate(depth // 2 for depth in depths))
+    taps: list[IndexTable] = []
+    keep = []
+    # Inputs at offsets up to `shared` are shared; the newest of them is new.
+    shared = half
+    new = [half]
+    for depth, reach in zip(depths, reaches, strict=True):
+        kept = list(range(-shared, shared)) or [
+            MAX_WINDOW
+        ]  # A level keeps at least one frame, if only unused.
+        position = {offset: index for index, offset in enumerate([*kept, *new], 1)}
+        keep.append([position[offset + 1] for offset in range(-shared, shared)] or [0])
+        shared = half - reach
+        cone = min(half, reaches[-1] - reach)
+        is_last = len(taps) == len(depths) - 1
+        newest_shared = [shared] if shared >= 0 and (full or not is_last) else []
+        new = newest_shared + [offset for offset in range(-cone, cone + 1) if full and abs(offset) > shared]
+        neighbours = range(-(depth // 2), depth // 2 + 1)
+        rows = [[position[row + tap] if row + tap in readable else 0 for tap in neighbours] for row in new]
+        taps.append(np.array(rows, np.int32).reshape(-1, depth))
+    return ChunkPlan(1, tuple(taps), tuple(np.array(table, np.int32) for table in keep))

@@ -1,0 +1,1 @@
+"""Scores to text: the CTC search, alignment and subtitle formats."""

@@ -1,0 +1,76 @@
+"""Incremental beam search over CTC scores. A beam of one is greedy decoding."""
+
+from collections.abc import Sequence
+from math import exp, log1p
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from signrt.runtime.results import Letter
+
+BLANK = 0
+# Texts are compared by a rolling hash, so that a frame costs the same however long the text has grown.
+MODULUS = 2**127 - 1
+MULTIPLIER = 0x9E3779B97F4A7C15F39CC0605CEDC835 % MODULUS
+
+# Plain tuples keep the inner loop fast. A spelling is a linked list that hypotheses share:
+# (the spelling before, length, class, start, end, confidence).
+Spelling = tuple[Any, int, int, float, float, float]
+EMPTY: Spelling = (None, 0, BLANK, 0.0, 0.0, 0.0)
+
+
+class BeamSearch:
+    def __init__(self, classes: Sequence[str], width: int) -> None:
+        self._classes = classes
+        self._width = width
+        self.restart()
+
+    def restart(self) -> None:
+        # (log probability, text hash, last frame's class, spelling), best first
+        self._beam: list[tuple[float, int, int, Spelling]] = [(0.0, 0, BLANK, EMPTY)]
+        self._shown: list[Spelling] = []
+        self._letters: list[Letter] = []
+
+    def extend(self, probabilities: NDArray[np.floating[Any]], spans: Sequence[tuple[float, float]]) -> None:
+        """Add frames: their probabilities [frames, classes], and the start and end time of each."""
+        likeliest = np.argsort(-probabilities, axis=1, kind="stable")[:, : self._width]
+        chances = np.take_along_axis(probabilities, likeliest, 1).astype(np.float64)
+        logs = np.log(np.maximum(chances, np.finfo(np.float64).tiny))
+        for *choices, span in zip(likeliest.tolist(), chances.tolist(), logs.tolist(), spans, strict=True):
+            self._step(list(zip(*choices, strict=True)), *span)
+
+    def _step(self, choices: list[tuple[int, float, float]], start: float, end: float) -> None:
+        merged: dict[tuple[int, int], list[Any]] = {}
+        for score, text, last, spelling in self._beam:
+            for label, chance, log_chance in choices:
+                appends = label != BLANK and label != last
+                key = ((text * MULTIPLIER + label) % MODULUS if appends else text, label)
+                total = score + log_chance
+                if (equal := merged.get(key)) is None:
+                    merged[key] = [total, key, spelling, appends, chance]
+                else:  # The beam is sorted, so the first path is the likeliest, and its timing stays.
+                    equal[0] += log1p(exp(total - equal[0]))
+        survivors = sorted(merged.values(), key=itemgetter(0), reverse=True)[: self._width]
+        self._beam = []
+        for total, (text, label), spelling, appends, chance in survivors:
+            if appends:
+                spelling = (spelling, spelling[1] + 1, label, start, end, chance)
+            elif label != BLANK:
+                spelling = (spelling[0], spelling[1], label, spelling[3], end, max(chance, spelling[5]))
+            self._beam.append((total - survivors[0][0], text, label, spelling))
+
+    def best(self) -> tuple[Letter, ...]:
+        """The likeliest reading so far. Only the letters that changed since the last call are rebuilt."""
+        spelling = self._beam[0][3]
+        changed = []
+        while (length := spelling[1]) and not (
+            length <= len(self._shown) and self._shown[length - 1] is spelling
+        ):
+            changed.append(spelling)
+            spelling = spelling[0]
+        changed.reverse()
+        self._shown[length:] = changed
+        self._letters[length:] = [Letter(self._classes[node[2]], *node[3:]) for node in changed]
+        return tuple(self._letters)

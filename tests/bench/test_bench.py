@@ -1,0 +1,124 @@
+"""The benchmarks' protocol and reports. Nothing here asserts a speed."""
+
+import json
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from signrt.bench import session
+from signrt.bench.reporting.report import BASELINE, Report, Row
+from signrt.bench.reporting.tables import TextTable, to_markdown
+from signrt.bench.suites import files, pipeline, server, streams
+from signrt.export.synthetic import synthetic_clip
+from signrt.export.torch_backend import EagerState
+from signrt.runtime.preprocess.motion import flow_input, measure_motion
+from tests.helpers.support import SIZE
+
+SMALL = ["--architecture", "v1-18", "--size", SIZE]
+
+
+@pytest.fixture(autouse=True)
+def brief(monkeypatch, no_gpu):
+    monkeypatch.setattr(session, "MAX_ROUNDS", 2)
+    monkeypatch.setattr(files, "VIDEOS", ((2, 64, 48),))
+    monkeypatch.setattr(pipeline, "VIDEO_SIZES", ((64, 48),))
+    monkeypatch.setattr(streams, "MAX_STREAMS", 1)
+
+
+def test_every_suite_and_every_output(signrt, tmp_path):
+    outputs = [tmp_path / f"result.{suffix}" for suffix in ("json", "md", "svg", "png")]
+    saving = [part for path in outputs for part in ("-o", path)]
+    suites = ["throughput", "windows", "latency", "streams", "pipeline", "files"]
+    out = signrt("bench", *suites, *SMALL, *saving).succeeded().out
+    report = Report.read(outputs[0])
+    assert (len(report.notes), "seeded, untrained" in out, "peak memory" in out) == (1, True, True)
+    for suite in suites:
+        subjects = {row.subject for row in report.rows if row.suite == suite}
+        ours = {"onnxruntime fp32", "torch fp32", "onnxruntime int8"} if suite != "pipeline" else set()
+        assert subjects >= {BASELINE, *ours}, suite
+    rows = {(row.case, row.subject): row for row in report.rows}
+    for case, against in [
+        ("a clip at a time",) * 2,
+        ("window 21",) * 2,
+        ("streaming, against window 13", "window 13"),
+    ]:
+        row = rows[case, "onnxruntime fp32"]
+        assert row.ratio == pytest.approx(row.value / rows[against, BASELINE].value)
+    latency = rows["all processing", "onnxruntime fp32"]
+    assert latency.ratio == pytest.approx(rows["all processing", BASELINE].value / latency.value)
+    assert latency.value <= latency.details["p90"] <= latency.details["p99"]
+    assert rows["a clip at a time", "plain Conv3d export, onnxruntime fp32"].ratio
+    assert rows["cold start", "onnxruntime fp32"].details["peak_MB"] > 0
+    his = rows["a clip at a time", "the author's figure"]
+    assert (his.value, his.ratio, "TITAN RTX" in his.note) == (229.2, None, True)
+    assert "| pipeline full | onnxruntime int8 |" in outputs[1].read_text()
+    assert "1.00x" in signrt("bench", "compare", outputs[0], outputs[0]).succeeded().out
+    signrt("bench", "pipeline", *SMALL, *saving).succeeded()  # It may replace what it wrote.
+
+
+def test_the_server_and_ray_suites(chromium, signrt, monkeypatch):
+    for name, value in {"PACED_FRAMES": 5, "LONG_FRAMES": 50, "SETTLING_FRAMES": 2}.items():
+        monkeypatch.setattr(server, name, value)
+    arguments = [
+        *SMALL,
+        "--backend",
+        "onnxruntime",
+        "--precision",
+        "fp32",
+        "--device",
+        "cpu",
+        "--format",
+        "json",
+    ]
+    rows = json.loads(signrt("bench", "server", "ray", *arguments).succeeded().out)["rows"]
+    assert [(row["subject"], row["samples"]) for row in rows[:3]] == [
+        ("Python client", 5),
+        ("the page, in Chromium", 5),
+        ("Python client", 50),
+    ]
+    assert rows[4]["ratio"] == pytest.approx(rows[4]["value"] / rows[3]["value"])
+
+
+def test_a_back_end_that_disagrees_gets_no_figure(signrt, monkeypatch):
+    right = EagerState.submit
+
+    def wrong(stream_state, run):
+        scores = right(stream_state, run)()
+        return lambda: scores._replace(probabilities=np.roll(scores.probabilities, 1, 1))
+
+    monkeypatch.setattr(EagerState, "submit", wrong)
+    report = json.loads(
+        signrt("bench", "files", *SMALL, "--precision", "fp32", "--format", "json").succeeded().out
+    )
+    assert [row["subject"] for row in report["rows"]] == [BASELINE, "onnxruntime fp32"]
+    assert "No figures for torch fp32: not timed" in report["notes"][1]
+
+
+def test_refusals(signrt, bundle, tmp_path):
+    (tmp_path / "theirs.json").write_text("{}")
+    signrt("bench", "speed", *SMALL).refused("no suite 'speed'")
+    signrt("bench", "-m", bundle).refused("needs the checkpoint")
+    signrt("bench", "--device", "cuda", *SMALL).refused("No NVIDIA GPU")
+    signrt("bench", "-o", tmp_path / "theirs.json").refused("not an earlier result")
+    signrt("bench", "compare", tmp_path / "theirs.json", tmp_path / "theirs.json").refused("not a result")
+
+
+@pytest.mark.parametrize("capacity", [0, 1, 2, 7, 100, 600])
+def test_the_search_for_the_most_streams(capacity, monkeypatch):
+    monkeypatch.setattr(streams, "MAX_STREAMS", 512)
+    held, _ = streams._search(lambda count: 0.01 if count <= capacity else 1.0)
+    assert 0.9 * min(capacity, 512) <= held <= capacity
+
+
+def test_synthetic_clips_never_skip_the_flow():
+    greys = [flow_input(frame) for frame in synthetic_clip(40, 224)]
+    assert all(measure_motion(a, b) is not None for a, b in pairwise(greys))
+
+
+def test_a_wide_spread_is_flagged():
+    assert [Row.of("s", "c", "x", "FPS", samples).note for samples in ([10, 11], [10, 15])] == ["", "noisy"]
+
+
+def test_markdown_keeps_text_as_text():
+    assert r"| \<b\>a\|\[b\](c) d |" in to_markdown([TextTable("t", ["h"], [["<b>a|[b](c)\nd"]])], [])

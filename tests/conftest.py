@@ -26,6 +26,17 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# A test is slow if it needs a full-size model, the real compiler, a browser or MediaPipe.
+SLOW_FIXTURES = {"published", "tensorrt_rtx", "chromium", "mediapipe"}
+
+
+@pytest.hookimpl(tryfirst=True)  # The marks must be there before `-m` selects by them.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         try:

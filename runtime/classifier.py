@@ -157,8 +157,8 @@ class SignStream:
         self._classifier._check_open()
         info = self._classifier.info
         plan = sliding_plan(info.span, len(frames), self._frames + len(frames) >= info.span)
-        run = Chunk(frames, plan, [True] * plan.outputs, lambda: np.empty((plan.outputs, 0), np.uint8))
-        scores = self._stream_state.submit(run)().checked(name)
+        chunk = Chunk(frames, plan, [True] * plan.outputs, lambda: np.empty((plan.outputs, 0), np.uint8))
+        scores = self._stream_state.submit(chunk)().checked(name)
         self._frames += len(frames)
         if not plan.outputs:
             return None

@@ -53,7 +53,7 @@ def probe(gpu: int | None) -> str:
 
 
 def import_onnxruntime(config: BackendConfig) -> Any:
-    """The module, if it can serve the request."""
+    """The module, if it can run on the configured device."""
     try:
         ort = importlib.import_module("onnxruntime")
     except ImportError as error:
@@ -80,6 +80,7 @@ def _reported() -> Iterator[None]:
 
 
 def open_session(ort: Any, path: Path, config: BackendConfig) -> Any:
+    """An InferenceSession for one graph, on the configured device or not at all."""
     if config.gpu is not None:
         with redirect_stdout(sys.stderr):  # It prints its remarks, which must not mix with a transcript.
             ort.preload_dlls()
@@ -108,7 +109,7 @@ def open_session(ort: Any, path: Path, config: BackendConfig) -> Any:
 
 
 def _padded_inputs(chunk: Chunk, tensors: dict[str, FixedTensor]) -> dict[str, NDArray[Any]]:
-    """A run's frames and tables, filled out with zeros to the shapes in `tensors`.
+    """A chunk's frames and tables, filled out with zeros to the shapes in `tensors`.
 
     No table points at a spare frame, and a spare row of a table reads only the level's zero frame.
     """
@@ -125,14 +126,14 @@ def _padded_inputs(chunk: Chunk, tensors: dict[str, FixedTensor]) -> dict[str, N
 class OnnxRuntimeBackend:
     """A bundle's graphs in ONNX Runtime sessions.
 
-    On the CPU, one backbone session takes runs of any length. The CUDA provider plans a convolution again
+    On the CPU, one backbone session takes chunks of any length. The CUDA provider plans a convolution again
     whenever its input's shape differs from the last one, and keeps no earlier plan. So on a GPU each layout
-    has a session of its own, and a run is padded to the smallest layout that holds it.
+    has a session of its own, and a chunk is padded to the smallest layout that holds it.
 
     Args:
         ort: The module that `import_onnxruntime` returned.
         bundle: The model. It must have graphs in the precision asked for.
-        request: The device, precision, window and threads to use.
+        config: The device, precision, window and threads to use.
     """
 
     overlap = 0
@@ -161,27 +162,32 @@ class OnnxRuntimeBackend:
         self.step = open_session(ort, bundle.checked_path(step), replace(config, threads=1))
 
     def new_stream_state(self) -> "OnnxRuntimeState":
+        """The state for a sequence that has had no frames yet."""
         return OnnxRuntimeState(self)
 
     def session_and_inputs(self, chunk: Chunk) -> tuple[Any, dict[str, NDArray[Any]]]:
-        """The backbone session that takes this run, and the frames and tables to give it."""
+        """The backbone session that takes this chunk, and the frames and tables to give it."""
         if self.device[0] == "cpu":
             return self._backbones[self.layouts[-1]], unpadded_inputs(chunk, self.info)
         layout = next(layout for layout in self.layouts if layout.holds(chunk.plan))
         return self._backbones[layout], _padded_inputs(chunk, self._layout_tensors[layout])
 
     def close(self) -> None:
+        """Drop the sessions."""
         self._backbones = {}
         self.step = None
 
 
 class OnnxRuntimeState:
+    """One sequence's kept frames and LSTM memory, as values on the device."""
+
     def __init__(self, backend: OnnxRuntimeBackend) -> None:
         self._backend = backend
         state = (spec.fixed(backend.layouts[0].dimensions) for spec in backend.backbone_signature.state)
         self._state = {tensor.name: self._zeros(tensor.shape, tensor.dtype) for tensor in state}
         memory = backend.step_tensors.get("memory")
-        self._memory = self._blank_memory = memory and self._zeros(memory.shape, memory.dtype)
+        self._blank_memory = memory and self._zeros(memory.shape, memory.dtype)
+        self._memory = self._blank_memory
 
     def _zeros(self, shape: tuple[int, ...], dtype: str) -> Any:
         with _reported():
@@ -190,6 +196,7 @@ class OnnxRuntimeState:
             )
 
     def submit(self, chunk: Chunk) -> Callable[[], Scores]:
+        """Compute a chunk now. The function returned gives its scores."""
         if self._backend.step is None:
             raise BackendError("The model has been closed.")
         with _reported():

@@ -17,6 +17,17 @@ ROLES = ("backbone", "step")
 
 
 class Bundle:
+    """An opened bundle. Only its manifest is read at first; other files are checked when they are used.
+
+    Attributes:
+        folder: Where it is.
+        manifest: What it holds.
+        info: The model's facts.
+
+    Raises:
+        InputError: The folder is not a bundle, or its manifest is damaged.
+    """
+
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.folder = Path(folder)
         path = self.folder / MANIFEST_NAME
@@ -42,9 +53,11 @@ class Bundle:
         return str(self.folder)
 
     def find(self, role: str, precision: str) -> GraphEntry | None:
+        """The "backbone" or "step" graph in this precision, if the bundle has it."""
         return next((g for g in self.manifest.graphs if (g.role, g.precision) == (role, precision)), None)
 
     def graph(self, role: str, precision: str) -> GraphEntry:
+        """As `find`, but a missing graph is an InputError that says how to add it."""
         entry = self.find(role, precision)
         if entry is None and precision == "int8":
             raise InputError(
@@ -64,12 +77,14 @@ class Bundle:
 
     @property
     def no_answers_message(self) -> str:
+        """What to tell the user of a bundle that was exported without known answers."""
         return (
             f"{self.folder} has no known answers, so its back end cannot be checked. "
             f"Add them with `signrt export -m CHECKPOINT -o {self.folder}`, which keeps INT8 and labels."
         )
 
     def known_answers(self, precision: str) -> KnownAnswers | None:
+        """The answers that this precision must reproduce; None, with a warning, if there are none."""
         entry = self.find_answers(precision)
         if entry is None:
             log.warning("%s", self.no_answers_message)
@@ -82,19 +97,23 @@ class Bundle:
         return [*(self.graph(role, precision) for role in ROLES), *([answers] if answers else [])]
 
     def fingerprint(self, precision: str) -> dict[str, str]:
+        """Changes whenever the model or its answers do. Getting it reads no graph."""
         return {"model": repr(self.info)} | {entry.file: entry.sha256 for entry in self.files_for(precision)}
 
     def is_intact(self, entry: FileEntry) -> bool:
+        """Whether the entry's file exists and has the hash in the manifest."""
         path = self.folder / entry.file
         if entry.file not in self._intact and path.is_file() and file_sha256(path) == entry.sha256:
             self._intact.add(entry.file)
         return entry.file in self._intact
 
     def checked_path(self, entry: FileEntry) -> Path:
+        """The entry's path, or an InputError if its file is missing or damaged."""
         path = self.folder / entry.file
         if not self.is_intact(entry):
             raise InputError(f"{path} is missing or damaged. Copy the bundle again, or export it again.")
         return path
 
     def bundle(self, *precisions: str) -> "Bundle":
+        """Itself, so that it can stand wherever a checkpoint can."""
         return self

@@ -15,6 +15,8 @@ SHARED_FOLDERS = {"kernels": "compiled kernels", "checks": "records of passed kn
 
 
 class CacheEntry(NamedTuple):
+    """One folder of the cache: its name there, its size in bytes, and what it holds in words."""
+
     name: str
     size: int
     contents: str
@@ -44,6 +46,7 @@ def _describe(folder: Path) -> str:
 
 
 def list_cache() -> list[CacheEntry]:
+    """The folders of the cache that hold signrt's files."""
     return [
         CacheEntry(folder.relative_to(cache_folder()).as_posix(), folder_size(folder), _describe(folder))
         for folder in _folders()
@@ -52,6 +55,7 @@ def list_cache() -> list[CacheEntry]:
 
 
 def clear_cache() -> None:
+    """Delete signrt's files from the cache, INT8 calibrations included."""
     for folder in _folders():
         with locked(folder):
             for path in _our_files(folder):

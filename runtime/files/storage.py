@@ -19,14 +19,17 @@ LOCK_NAME = ".signrt.lock"
 
 
 def cache_folder() -> Path:
+    """SIGNRT_CACHE, or else the platform's cache folder for signrt. It may not exist yet."""
     return Path(os.environ.get("SIGNRT_CACHE") or platformdirs.user_cache_dir("signrt"))
 
 
 def folder_size(folder: Path) -> int:
+    """The bytes in all the files below a folder."""
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def file_sha256(path: Path) -> str:
+    """A file's hash in hexadecimal."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
         while block := file.read(1 << 20):
@@ -35,6 +38,7 @@ def file_sha256(path: Path) -> str:
 
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
+    """Replace a file so that a crash or a full disk leaves its old content. An OSError names `path`."""
     partial = path.with_name(PARTIAL_PREFIX + uuid.uuid4().hex)
     try:
         with partial.open("xb") as file:

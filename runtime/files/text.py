@@ -10,6 +10,7 @@ from signrt.runtime.errors import InputError
 
 
 def read_text(path: Path) -> str:
+    """A file's text, or an InputError if it is not UTF-8."""
     try:
         return path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -49,6 +50,7 @@ def read_column(path: Path) -> list[str]:
 
 
 def read_json_object(path: Path) -> dict[str, Any]:
+    """The object that a JSON file holds, or an InputError that names the file."""
     try:
         document = json.loads(read_text(path))
     except json.JSONDecodeError as error:

@@ -14,12 +14,12 @@ import av
 import cv2
 import numpy as np
 
-from signrt.runtime import Settings
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError
 from signrt.runtime.media.frames import Frame, RateLimit
 from signrt.runtime.media.opening import open_source
 from signrt.runtime.media.video import LENIENT, read_container
+from signrt.runtime.settings import Settings
 
 WAITING_FRAMES = 2  # Rides out one slow frame, and bounds the lag.
 CAMERA_SIZE = (640, 480)
@@ -27,6 +27,7 @@ NETWORK_TIMEOUTS = (10.0, 5.0)  # Seconds to open, and to read.
 
 
 def check_source(source: str) -> None:
+    """Raise an InputError unless this is a camera's number, a stream's URL or an existing path."""
     if not (source.isdecimal() or _is_url(source) or Path(source).exists()):
         raise InputError(f"{source} is not a camera number, a URL or an existing file.")
 
@@ -92,6 +93,7 @@ class Capture:
         raise self._fault or StopIteration
 
     def close(self) -> None:
+        """Stop capturing. Any thread may call it."""
         self._stopped.set()
         with self._changed:
             self._changed.notify()

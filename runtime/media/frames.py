@@ -28,11 +28,13 @@ class Source:
     settings: Settings | None = None
 
     def effective(self, settings: Settings) -> Settings:
+        """The settings that this source is read with, given the caller's."""
         settings = self.settings or settings
         return settings if self.crop is None else replace(settings, crop=self.crop)
 
 
 def checked_pixels(frame: object) -> Pixels:
+    """The frame itself, or an InputError unless it is RGB uint8 [height, width, 3] within the size limit."""
     expected = "A frame must be an RGB uint8 NumPy array of shape (height, width, 3)"
     if not isinstance(frame, np.ndarray):
         raise InputError(f"{expected}, not a {type(frame).__name__}.")
@@ -53,6 +55,7 @@ class RateLimit:
         self._due = -np.inf
 
     def admits(self, time: float) -> bool:
+        """Whether to keep the next frame, whose timestamp is `time` seconds."""
         if self._period and time < self._due - self.JITTER * self._period:
             return False
         late = time - self._due

@@ -93,6 +93,7 @@ def _array_frames(frames: Iterable[Pixels], settings: Settings) -> Iterator[Fram
 
 
 def estimate_frames(path: Path, settings: Settings) -> int | None:
+    """About how many frames will be read from a path, for a progress bar; None if that is unknown."""
     from signrt.runtime.media import pictures, video
 
     try:

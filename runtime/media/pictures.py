@@ -20,11 +20,13 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, modul
 
 
 def natural_order(path: Path) -> list[str | int]:
+    """A sort key that puts frame2 before frame10."""
     parts = re.split(r"(\d+)", path.stem.casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
 
 
 def list_pictures(folder: Path) -> list[Path]:
+    """A folder's JPEG and PNG files in natural order, without hidden ones."""
     visible = (path for path in folder.iterdir() if not path.name.startswith("."))
     return sorted(sorted(path for path in visible if path.suffix.lower() in SUFFIXES), key=natural_order)
 
@@ -45,4 +47,5 @@ def decode_picture(content: bytes, name: str, limit: int = MAX_PIXELS) -> Pixels
 
 
 def read_picture(path: Path) -> Pixels:
+    """A picture file as RGB uint8 [height, width, 3]."""
     return decode_picture(path.read_bytes(), str(path))

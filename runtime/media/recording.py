@@ -16,6 +16,8 @@ VIDEO_NAME = "video.mkv"
 
 @dataclass(frozen=True)
 class Recording:
+    """A recording's video file, and the settings and window mode that it was made with."""
+
     video: Path
     settings: Settings
     window: int | None
@@ -30,10 +32,12 @@ class _Description:
 
 
 def is_recording(path: Path) -> bool:
+    """Whether this is a folder that the interpreter recorded."""
     return (path / DESCRIPTION_NAME).is_file()
 
 
 def read_recording(folder: Path) -> Recording:
+    """Read a recording's description. An InputError names the file and the field that is wrong."""
     path = folder / DESCRIPTION_NAME
     document = read_json_object(path)
     FORMAT.version_of(document, str(path))

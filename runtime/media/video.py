@@ -24,6 +24,7 @@ LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.s
 
 
 def open_video(path: Path) -> InputContainer:
+    """Open a file that has a video track, or raise an InputError. It never opens a URL."""
     # An absolute path cannot be mistaken for a URL, and the whitelist keeps playlists off the network.
     options = {"protocol_whitelist": "file", "max_pixels": str(MAX_PIXELS)}
     try:
@@ -49,12 +50,14 @@ def estimate_frames(path: Path, fps: float) -> int | None:
 
 
 def video_stream(container: InputContainer) -> av.VideoStream:
+    """The video track that a player would show."""
     stream = container.streams.best("video")
     assert isinstance(stream, av.VideoStream)
     return stream
 
 
 def read_video(path: Path) -> Iterator[Frame]:
+    """Every frame of a video file, as `read_container` gives them."""
     with open_video(path) as container:
         yield from read_container(container, str(path))
 

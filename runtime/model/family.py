@@ -86,6 +86,7 @@ class SpellerFamily(Family):
     setting_names: tuple[str, ...] = ("decoder", "beam_size", "flow_span", "fps", "crop", "mirror", "denoise")
 
     def check_info(self, info: ModelInfo) -> None:
+        """A frame must be a square of whole cells, and each temporal layer must have a centre."""
         if info.frame_shape != (info.input_size, info.input_size, 3) or info.input_size % FEATURE_STRIDE:
             raise ValueError(
                 f"frame_shape must be an RGB square whose side is a multiple of {FEATURE_STRIDE}"
@@ -94,10 +95,12 @@ class SpellerFamily(Family):
             raise ValueError("temporal_depths must be one or more odd numbers")
 
     def check_options(self, window: int | None, precision: str) -> None:
+        """Any precision will do, and any window within the limit."""
         if window is not None:
             check_window(window)
 
     def layouts(self, info: ModelInfo, window: int | None, fixed_shapes: bool) -> tuple[ChunkLayout, ...]:
+        """One for a window; for streaming, a few if shapes are fixed and otherwise one."""
         depths = info.temporal_depths
         if window is not None:
             return (WindowPlanner(depths, window).layout,)
@@ -109,6 +112,7 @@ class SpellerFamily(Family):
     def check_schedules(
         self, info: ModelInfo, window: int | None, fixed_shapes: bool, lengths: Collection[int]
     ) -> Iterator[Schedule]:
+        """The clip in windows, or streamed once for each layout."""
         depths = info.temporal_depths
         if window is not None:
             yield schedules.in_windows(depths, window, lengths)
@@ -150,12 +154,14 @@ class ClassifierFamily(Family):
     captions: Mapping[str, str] = field(default_factory=dict)
 
     def check_info(self, info: ModelInfo) -> None:
+        """A frame must be a picture or keypoints, as the family expects, and there must be a span."""
         if len(info.frame_shape) != (1 if self.prepare is None else 3):
             raise ValueError(f"frame_shape does not suit the family {self.name}")
         if not info.span:
             raise ValueError("span must be at least 1")
 
     def check_options(self, window: int | None, precision: str) -> None:
+        """There is no window mode and no INT8."""
         if window is not None or precision == "int8":
             raise InputError("Window mode and INT8 are for MiCT-RANet alone.")
 
@@ -166,6 +172,7 @@ class ClassifierFamily(Family):
     def check_schedules(
         self, info: ModelInfo, window: int | None, fixed_shapes: bool, lengths: Collection[int]
     ) -> Iterator[Schedule]:
+        """The clip a frame at a time, and a span at a time."""
         for layout in self.layouts(info, window, fixed_shapes):
             yield schedules.sliding(info.span, max(lengths), layout.frames)
 

@@ -23,6 +23,8 @@ IN_MEMORY = "<frames>"
 
 
 class Sample(NamedTuple):
+    """An input's name, how many frames it had, and the prepared frames that the model reads."""
+
     name: str
     length: int
     frames: list[Values]
@@ -31,6 +33,15 @@ class Sample(NamedTuple):
 def sample_input(
     given: Any, info: ModelInfo, family: ClassifierFamily, settings: Settings, prepare: Prepare
 ) -> Sample:
+    """Choose and prepare the `info.span` frames that stand for a whole input.
+
+    Args:
+        given: What `Classifier.classify` takes.
+        info: The model.
+        family: Its family, which says which frames it reads.
+        settings: The caller's settings.
+        prepare: Turns each chosen picture, in order, into one input frame.
+    """
     path = Path(given) if isinstance(given, str | os.PathLike) else None
     name, suffix = (IN_MEMORY, "") if path is None else (os.fspath(given), path.suffix.lower())
     if path is not None and not path.exists():

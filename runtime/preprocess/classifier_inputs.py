@@ -19,20 +19,24 @@ LEAST_SATURATION_AND_VALUE = 50
 
 
 def blended(count: int, wanted: int) -> Positions:
+    """`wanted` positions spread evenly from the first of `count` frames to the last."""
     return np.linspace(0, count - 1, wanted)
 
 
 def evenly_spaced(count: int, wanted: int) -> Positions:
+    """As `blended`, but rounded down to whole frames."""
     return np.floor(blended(count, wanted))
 
 
 def whole_steps(count: int, wanted: int) -> Positions:
+    """The last frame of each of `wanted` equal steps. Frames that are left over are not read."""
     if count < wanted:
         raise InputError(f"it has {count} frames, and this model needs at least {wanted}.")
     return np.arange(1.0, wanted + 1) * (count // wanted) - 1
 
 
 def imagenet_normalised(picture: Pixels, shape: Shape, settings: Settings) -> Values:
+    """The picture resized to `shape`, with ImageNet's mean and deviation taken out of each colour."""
     from PIL import Image  # Unlike OpenCV's, its bilinear filter widens as the picture shrinks.
 
     resized = np.asarray(Image.fromarray(picture).resize((shape[1], shape[0]), Image.Resampling.BILINEAR))
@@ -41,6 +45,7 @@ def imagenet_normalised(picture: Pixels, shape: Shape, settings: Settings) -> Va
 
 
 def standardised(picture: Pixels, shape: Shape, settings: Settings) -> Values:
+    """The picture resized to `shape`, and scaled to a mean of 0 and a deviation of 1."""
     values: Any = cv2.resize(picture, shape[1::-1]).astype(np.float32)
     return np.asarray((values - values.mean()) / (values.std() + np.float32(1e-6)))
 

@@ -15,6 +15,7 @@ PARTS = (("pose", 33, 4), ("face", 468, 3), ("left_hand", 21, 3), ("right_hand",
 
 
 def keypoints(result: Any) -> bytes:
+    """One Holistic result as 1,662 floats, with zeros for a part that was not found."""
     parts = []
     for name, points, values in PARTS:
         found = getattr(result, f"{name}_landmarks")
@@ -24,6 +25,7 @@ def keypoints(result: Any) -> bytes:
 
 
 def main() -> None:
+    """Answer each picture on standard input with its keypoints, until the input ends."""
     if (version := metadata.version("mediapipe")) != VERSION:
         sys.exit(f"it has MediaPipe {version}, and signrt runs only {VERSION}, which sends no usage data")
     pictures = sys.stdin.buffer

@@ -26,6 +26,7 @@ SET_UP = (
 
 
 def read_keypoints(path: Path) -> Any:
+    """The array in a .npy file, which is mapped and not yet read."""
     try:
         return np.lib.format.open_memmap(path, "r")  # It refuses pickled objects.
     except (ValueError, EOFError) as error:
@@ -71,9 +72,11 @@ class Tracker:
 
     @property
     def is_alive(self) -> bool:
+        """Whether its process is still running."""
         return self._process.poll() is None
 
     def find(self, picture: Pixels) -> Values:
+        """The model's keypoint values, [width], in the clip's next RGB picture."""
         with suppress(OSError):  # A process that has ended gives a short reply below.
             self._process.stdin.write(holistic_worker.HEADER.pack(*picture.shape[:2], self.begins_clip))
             self._process.stdin.write(picture.tobytes())
@@ -88,6 +91,7 @@ class Tracker:
         return np.asarray(np.frombuffer(reply, "<f4")[self._columns])
 
     def close(self) -> None:
+        """Stop the process."""
         self._process.kill()
         self._process.communicate()
         self._log.close()

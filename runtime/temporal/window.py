@@ -17,31 +17,41 @@ MAX_WINDOW = 41
 
 
 def check_window(window: int) -> None:
+    """Raise an InputError unless a window can have this many frames."""
     if window % 2 == 0 or not 1 <= window <= MAX_WINDOW:
         raise InputError(f"The window must be an odd number from 1 to {MAX_WINDOW}, not {window}.")
 
 
 class WindowPlanner:
-    """Takes one frame a run."""
+    """Plans window mode, in which each chunk takes one new frame.
+
+    Args:
+        depths: How many frames each level reads for one output.
+        window: How many frames, centred on it, each frame is read from.
+    """
 
     def __init__(self, depths: tuple[int, ...], window: int) -> None:
         check_window(window)
         self._depths = depths
         # Frames beyond the model's look-ahead cannot reach the centre.
         self.margin = min(window // 2, sum(depth // 2 for depth in depths))
-        self._planned = self._clip_start = 0
+        self._planned = 0
+        self._clip_start = 0
         self._clip_ends: set[int] = set()
 
     @property
     def layout(self) -> ChunkLayout:
+        """The one layout that holds all its chunks."""
         plan = _window_plan(self._depths, self.margin, full=True)
         name = f"window{2 * self.margin + 1}"
         return ChunkLayout(name, 1, tuple(map(len, plan.taps)), tuple(map(len, plan.keep)))
 
     def end_clip(self, end: int) -> None:
+        """Say that a clip, with its black margin, ends before frame number `end`."""
         self._clip_ends.add(end)
 
     def advance(self, frames: int) -> ChunkPlan:
+        """Plan the next chunk. `frames` must be 1."""
         assert frames == 1
         if self._planned in self._clip_ends:
             self._clip_ends.remove(self._planned)
@@ -73,9 +83,8 @@ def _window_plan(depths: tuple[int, ...], half: int, full: bool, clip: range | N
     shared = half
     new = [half]
     for depth, reach in zip(depths, reaches, strict=True):
-        kept = list(range(-shared, shared)) or [
-            MAX_WINDOW
-        ]  # A level keeps at least one frame, if only unused.
+        # A level keeps at least one frame, even if no table points at it.
+        kept = list(range(-shared, shared)) or [MAX_WINDOW]
         position = {offset: index for index, offset in enumerate([*kept, *new], 1)}
         keep.append([position[offset + 1] for offset in range(-shared, shared)] or [0])
         shared = half - reach

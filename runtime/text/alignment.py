@@ -14,6 +14,7 @@ class Pair(NamedTuple):
 
 
 def align(label: str, predicted: str) -> list[Pair]:
+    """The cheapest way to pair a label's characters with a prediction's, in order."""
     cost = [[GAP_COST * column for column in range(len(predicted) + 1)]]
     for row, wanted in enumerate(label, 1):
         above = cost[-1]
@@ -33,7 +34,7 @@ def align(label: str, predicted: str) -> list[Pair]:
             row -= 1
             pairs.append(Pair(label[row], ""))
         else:
-            row = row - 1
-            column = column - 1
+            row -= 1
+            column -= 1
             pairs.append(Pair(label[row], predicted[column]))
     return pairs[::-1]

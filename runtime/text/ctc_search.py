@@ -22,12 +22,22 @@ EMPTY: Spelling = (None, 0, BLANK, 0.0, 0.0, 0.0)
 
 
 class BeamSearch:
+    """The likeliest readings of the frames so far.
+
+    CTC gives each frame a letter or a blank. A reading drops the blanks and merges a letter's repeats.
+
+    Args:
+        classes: Each class's character. The first is the blank.
+        width: How many readings to keep.
+    """
+
     def __init__(self, classes: Sequence[str], width: int) -> None:
         self._classes = classes
         self._width = width
         self.restart()
 
     def restart(self) -> None:
+        """Forget every frame."""
         # (log probability, text hash, last frame's class, spelling), best first
         self._beam: list[tuple[float, int, int, Spelling]] = [(0.0, 0, BLANK, EMPTY)]
         self._shown: list[Spelling] = []

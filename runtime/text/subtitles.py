@@ -33,6 +33,7 @@ def _clock(seconds: float, decimal_mark: str) -> str:
 
 
 def to_srt(letters: Sequence[Letter]) -> str:
+    """A transcript's letters as the text of a SubRip file."""
     # SRT has no escapes. An invisible word joiner keeps players from reading text as markup or as a time line.
     inert = re.compile(r"[<{\\]|-(?=>)")
     joined = "\\g<0>\N{WORD JOINER}"
@@ -43,6 +44,7 @@ def to_srt(letters: Sequence[Letter]) -> str:
 
 
 def to_vtt(letters: Sequence[Letter]) -> str:
+    """A transcript's letters as the text of a WebVTT file."""
     return "WEBVTT\n\n" + "".join(
         f"{_clock(start, '.')} --> {_clock(end, '.')}\n{html.escape(text, quote=False)}\n\n"
         for start, end, text in _cues(letters)

@@ -26,6 +26,7 @@ class Program:
 
     @classmethod
     def backbone(cls, layout: ChunkLayout) -> "Program":
+        """The backbone at one layout's shapes."""
         return cls("backbone", layout.name, layout.dimensions)
 
 
@@ -37,7 +38,8 @@ class ProgramRunner(Protocol):
 
     environment: dict[str, str]  # The library's version, and the hash of each engine loaded so far.
 
-    def signature(self, role: str) -> Signature: ...
+    def signature(self, role: str) -> Signature:
+        """The inputs and outputs of the "backbone" or the "step"."""
 
     def load(self, program: Program, addresses: Mapping[str, int], stream: CudaStream) -> Work:
         """Bind a program to these addresses for good, warm it up, and return what enqueues it."""
@@ -45,7 +47,8 @@ class ProgramRunner(Protocol):
     def capture(self, stream: CudaStream, work: Work) -> Work:
         """Return a replay of `work`. After a BackendError, the stream is no longer capturing."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release what was loaded. The streams are idle by then."""
 
 
 def zeroed_memory(context: Context, stream: CudaStream, size: int) -> int:
@@ -87,7 +90,7 @@ class BackbonePrograms:
     ):
         allocate = partial(zeroed_memory, context, stream)
         signature = runner.signature("backbone")
-        # Frames come last, so that a short run uploads no unused ones.
+        # Frames come last, so that a short chunk uploads no unused ones.
         fed = sorted(
             (s for s in signature.inputs if s not in signature.state), key=lambda s: s.name == "frames"
         )

@@ -26,6 +26,8 @@ class NoGpuError(BackendError):
 
 @dataclass(frozen=True)
 class Gpu:
+    """One CUDA device, as its driver describes it."""
+
     number: int
     name: str
     capability: int  # 75 for compute capability 7.5
@@ -33,6 +35,7 @@ class Gpu:
 
     @property
     def cuda(self) -> str:
+        """The newest CUDA that the driver supports, such as "13.0"."""
         return f"{self.cuda_version // 1000}.{self.cuda_version % 1000 // 10}"
 
     @property
@@ -49,6 +52,13 @@ class Gpu:
 
 
 class Driver:
+    """The started CUDA driver.
+
+    Raises:
+        NoGpuError: The machine has no NVIDIA GPU.
+        BackendError: It has one, but CUDA does not start.
+    """
+
     def __init__(self) -> None:
         try:
             self.api: Any = importlib.import_module("cuda.bindings.driver")
@@ -61,6 +71,7 @@ class Driver:
             raise NoGpuError("No NVIDIA GPU was found.") from error
 
     def call(self, function: str, *arguments: object) -> Any:
+        """Call a driver function by name, and return its first result. A failure is a BackendError."""
         status, *values = getattr(self.api, function)(*arguments)
         if status != self.api.CUresult.CUDA_SUCCESS:
             advice = OUT_OF_MEMORY_ADVICE if status == self.api.CUresult.CUDA_ERROR_OUT_OF_MEMORY else ""
@@ -78,6 +89,7 @@ def nvidia_hardware_present() -> bool:
 
 
 def find_gpu(number: int) -> Gpu:
+    """Describe the CUDA device with this number, or raise a BackendError that says why there is none."""
     driver = Driver()
     count = driver.call("cuDeviceGetCount")
     if number >= count:
@@ -112,6 +124,7 @@ class Context:
 
     @contextmanager
     def current(self) -> Iterator[None]:
+        """Make this the calling thread's context for the length of a `with` block."""
         self.call("cuCtxPushCurrent", self._handle)
         try:
             yield
@@ -119,6 +132,7 @@ class Context:
             self.call("cuCtxPopCurrent")
 
     def own(self, handle: Any, release: str) -> Any:
+        """Return `handle`, and have `close` pass it to the driver function named `release`."""
         self._owned.callback(self.call, release, handle)
         return handle
 
@@ -127,20 +141,24 @@ class Context:
         self._owned.callback(release)
 
     def device_memory(self, size: int) -> int:
+        """The address of `size` new bytes on the device, whose contents are undefined."""
         return int(self.own(self.call("cuMemAlloc", size), "cuMemFree")) if size else 0
 
     def pinned_memory(self, size: int) -> NDArray[np.uint8]:
+        """`size` new bytes of host memory that the GPU can copy without stopping the host."""
         if not size:
             return np.empty(0, np.uint8)
         address = int(self.own(self.call("cuMemHostAlloc", size, 0), "cuMemFreeHost"))
         return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
 
     def event(self) -> Any:
+        """A new event, which marks a point in one stream for other streams or the host to wait for."""
         # A blocking wait leaves the core to the flow threads.
         flags = self.api.CUevent_flags.CU_EVENT_DISABLE_TIMING | self.api.CUevent_flags.CU_EVENT_BLOCKING_SYNC
         return self.own(self.call("cuEventCreate", int(flags)), "cuEventDestroy")
 
     def close(self) -> None:
+        """Wait for the streams, then release all that the context owns."""
         try:
             with self.current(), self._beside_captures(), self._owned:
                 for stream in self.streams:
@@ -163,7 +181,15 @@ class Context:
 
 
 class CudaStream:
-    """Like allocations, transfers of no bytes are left out: a classifier has no priors and no memory."""
+    """A queue of GPU work. Its methods return once the work is queued, before it is done.
+
+    Targets and sources are device addresses, or arrays in pinned memory. Transfers of no bytes are left out,
+    as a classifier has no priors and no memory.
+
+    Args:
+        context: What owns the stream.
+        urgent: Whether its kernels go ahead of other streams'.
+    """
 
     def __init__(self, context: Context, urgent: bool = False) -> None:
         self.context = context
@@ -187,27 +213,34 @@ class CudaStream:
         return self._scratch_address
 
     def wait(self, event: Any) -> None:
+        """Hold later work until the event, as it was last recorded, has happened."""
         self._call("cuStreamWaitEvent", self._stream, event, 0)
 
     def record(self, event: Any) -> None:
+        """Have the event happen once the work queued so far is done."""
         self._call("cuEventRecord", event, self._stream)
 
     def upload(self, target: int, source: NDArray[Any]) -> None:
+        """Copy from the host to the device."""
         if source.size:
             self._call("cuMemcpyHtoDAsync", target, source.ctypes.data, source.nbytes, self._stream)
 
     def download(self, target: NDArray[Any], source: int) -> None:
+        """Copy from the device to the host."""
         self._call("cuMemcpyDtoHAsync", target.ctypes.data, source, target.nbytes, self._stream)
 
     def copy(self, target: int, source: int, size: int) -> None:
+        """Copy `size` bytes within the device."""
         if size:
             self._call("cuMemcpyDtoDAsync", target, source, size, self._stream)
 
     def zero(self, target: int, size: int) -> None:
+        """Clear `size` bytes on the device."""
         if size:
             self._call("cuMemsetD8Async", target, 0, size, self._stream)
 
     def synchronize(self) -> None:
+        """Block the host until the work queued so far is done."""
         self._call("cuStreamSynchronize", self._stream)
 
     def capture(self, work: Work) -> Work:

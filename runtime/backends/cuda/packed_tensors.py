@@ -12,6 +12,14 @@ ALIGNMENT = 256  # TensorRT requires it of every tensor's address.
 
 
 class PackedTensors:
+    """Where each tensor lies in the stretch.
+
+    Attributes:
+        tensors: Their types and shapes, by name.
+        offsets: Where each begins, in bytes.
+        size: The bytes that they take together.
+    """
+
     def __init__(self, tensors: Iterable[FixedTensor]) -> None:
         self.tensors = {tensor.name: tensor for tensor in tensors}
         self.offsets: dict[str, int] = {}
@@ -21,9 +29,11 @@ class PackedTensors:
             self.size += -(-tensor.nbytes // ALIGNMENT) * ALIGNMENT
 
     def addresses(self, base: int, prefix: str = "") -> dict[str, int]:
+        """Each tensor's address, under `prefix` and its name, if the stretch begins at `base`."""
         return {prefix + name: base + offset for name, offset in self.offsets.items()}
 
     def views(self, memory: NDArray[np.uint8]) -> dict[str, NDArray[Any]]:
+        """Each tensor as an array that shares `memory`."""
         return {
             name: np.ndarray(tensor.shape, tensor.dtype, memory, self.offsets[name])
             for name, tensor in self.tensors.items()

@@ -5,7 +5,7 @@
     steps      slot's features -> the loop's copy, one step a row, results -> pinned slot
 
 Staging has two events, one for "filled" and one for "emptied". Each slot has one, which follows the latest work
-on it. The host waits once a run.
+on it. The host waits once a chunk.
 """
 
 import threading
@@ -32,12 +32,14 @@ SLOTS = 3  # One for each stream to work on.
 
 @dataclass
 class Ticket:
+    """A submitted chunk's claim on its scores, which outlives the slot that computed them."""
+
     outputs: int
     scores: Scores | None = None
 
 
 class Slot:
-    """One run's own memory: pinned for its inputs and results, and on the device for its features."""
+    """One chunk's own memory: pinned for its inputs and results, and on the device for its features."""
 
     def __init__(self, context: Context, backbone: BackbonePrograms, steps: StepPrograms) -> None:
         rows = len(steps.replays)
@@ -54,6 +56,7 @@ class Slot:
         self.ticket: Ticket | None = None
 
     def fill(self, chunk: Chunk, layout: ChunkLayout) -> None:
+        """Write a chunk's tables and frames to pinned memory, padded to the layout."""
         views = self.input_views[layout]
         for name, table in chunk.plan.tables.items():
             views[name][: len(table)] = table
@@ -62,10 +65,11 @@ class Slot:
             views["frames"][row] = frame
 
     def wait(self) -> None:
+        """Block until the GPU has finished with this slot."""
         self._context.call("cuEventSynchronize", self.finished)
 
     def empty(self) -> None:
-        """Copy the finished run's scores out to its ticket."""
+        """Copy the finished chunk's scores out to its ticket."""
         assert self.ticket is not None
         rows = self.results[: self.ticket.outputs]
         packed = self._packed_results
@@ -77,7 +81,7 @@ class Slot:
 
 
 class Scheduler:
-    """Releases the GPU on `close`, or once it and all its lanes have been dropped."""
+    """Releases the GPU on `close`, or once it and all its stream states have been dropped."""
 
     overlap = SLOTS - 1
 
@@ -110,6 +114,7 @@ class Scheduler:
             on_failure.pop_all()
 
     def new_stream_state(self) -> "SchedulerState":
+        """The state for a new sequence of frames. It reuses the memory of one that has been dropped."""
         with self._shared.turn():
             if self._spare_states:
                 address = self._spare_states.pop()
@@ -121,9 +126,9 @@ class Scheduler:
         return stream_state
 
     def submit(self, stream_state: "SchedulerState", chunk: Chunk) -> Callable[[], Scores]:
-        """Start a run. Its priors wait for optical flow on the CPU, and no other lane must wait with them.
+        """Start a chunk. Its priors wait for optical flow on the CPU, and no other sequence must wait with them.
 
-        One run at a time gets a head start: its backbone runs while its flow is computed, and it keeps a slot
+        One chunk at a time gets a head start: its backbone runs while its flow is computed, and it keeps a slot
         meanwhile. The others get their priors first, so slow flow can never take all the slots.
         """
         if not self._head_start.acquire(blocking=False):
@@ -187,7 +192,7 @@ class Scheduler:
             backbone.replays[layout]()
             stream.copy(slot.features, backbone.features, chunk.plan.outputs * self._steps.row_size)
         finally:
-            # Even an interrupted run leaves work on its slot, which the slot's next run must wait for.
+            # Even an interrupted chunk leaves work on its slot, which the slot's next chunk must wait for.
             stream.record(slot.finished)
         stream.copy(stream_state.state, backbone.next_state, backbone.state_size)
 
@@ -210,11 +215,12 @@ class Scheduler:
             stream.record(slot.finished)
 
     def close(self) -> None:
+        """Wait for the GPU, then release it."""
         self._release()
 
 
 class SchedulerState:
-    """Device addresses of one lane's state. Only the backbone stream touches `state`, only steps `memory`."""
+    """Device addresses of one sequence's state. Only the backbone stream touches `state`, only steps `memory`."""
 
     def __init__(self, scheduler: Scheduler, state: int, memory: int) -> None:
         self._scheduler = scheduler
@@ -222,4 +228,5 @@ class SchedulerState:
         self.memory = memory
 
     def submit(self, chunk: Chunk) -> Callable[[], Scores]:
+        """Start a chunk. The function returned waits for its scores."""
         return self._scheduler.submit(self, chunk)

@@ -9,6 +9,8 @@ from signrt.runtime.errors import BackendError
 
 
 class SharedContext:
+    """Guards a context, which it closes in the end."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._lock = threading.Condition(threading.Lock())
@@ -37,6 +39,7 @@ class SharedContext:
             self._lock.notify_all()
 
     def close(self) -> None:
+        """Refuse new turns, wait for those in progress, and close the context."""
         with self._lock:
             if self._closed:
                 return

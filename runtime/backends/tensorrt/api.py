@@ -19,6 +19,14 @@ OLDEST_RTX = (1, 7)
 
 
 class TensorRt:
+    """An imported `tensorrt` or `tensorrt_rtx`.
+
+    Attributes:
+        api: The module.
+        is_rtx: Whether it is TensorRT-RTX.
+        errors: The errors that it has logged since the last `check`.
+    """
+
     def __init__(self, module: Any) -> None:
         self.api = module
         self.is_rtx = hasattr(module, "ComputeCapability")

@@ -55,6 +55,8 @@ def probe(gpu_number: int | None) -> str:
 
 
 class TensorRtRunner:
+    """Gives the scheduler a bundle's programs as TensorRT engines. It is a `ProgramRunner`."""
+
     def __init__(self, trt: TensorRt, bundle: Bundle, config: BackendConfig) -> None:
         assert config.gpu is not None
         self._trt = trt
@@ -65,9 +67,11 @@ class TensorRtRunner:
         self.environment = {trt.name: trt.version}
 
     def signature(self, role: str) -> Signature:
+        """The inputs and outputs of the "backbone" or the "step"."""
         return self._bundle.graph(role, self._precision).signature
 
     def load(self, program: Program, addresses: Mapping[str, int], stream: CudaStream) -> Work:
+        """Bind a program's engine to these addresses, warm it up, and return what enqueues it."""
         engine = self._engine(program, stream)
         kernel_file = self._kernel_file(program, engine.name)
         engine.prepare(kernel_file)
@@ -110,6 +114,7 @@ class TensorRtRunner:
         return cache_folder() / "kernels" / hashlib.sha256(key.encode()).hexdigest()[:16]
 
     def capture(self, stream: CudaStream, work: Work) -> Work:
+        """A replay of `work` as a CUDA graph, or `work` itself if an engine cannot be captured."""
         return stream.capture(work) if self._capturable else work
 
     def close(self) -> None:

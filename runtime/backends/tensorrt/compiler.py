@@ -36,11 +36,13 @@ AMPERE_OR_LATER = Target("sm80plus")  # TensorRT-RTX's default.
 
 
 def rtx_targets(trt: TensorRt) -> list[str]:
+    """The GPU generations that this TensorRT-RTX compiles for, such as "sm89", oldest first."""
     names = [name.lower() for name in dir(trt.api.ComputeCapability) if re.fullmatch(r"SM\d+", name)]
     return sorted(names, key=lambda name: int(name[2:]))
 
 
 def named_target(trt: TensorRt, name: str) -> Target:
+    """The target that a user named, or an InputError that lists those there are."""
     if name == AMPERE_OR_LATER.name:
         return AMPERE_OR_LATER
     if name not in rtx_targets(trt):

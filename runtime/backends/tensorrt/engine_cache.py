@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 
 class EngineFile:
+    """The file for one program of a bundle, in one precision and for one target. It may not exist yet."""
+
     def __init__(
         self, trt: TensorRt, bundle: Bundle, precision: str, program: Program, target: Target
     ) -> None:
@@ -54,6 +56,7 @@ class EngineFile:
             self._folders.append(cache_folder() / "engines" / self._graph.sha256[:16])
 
     def why_unusable(self, path: Path) -> str:
+        """Why the file at `path` cannot stand for this engine; empty if it can."""
         if not path.is_file():
             return "there is none yet"
         try:
@@ -65,10 +68,16 @@ class EngineFile:
         )
 
     def find(self) -> Path | None:
+        """The path of a usable copy, if there is one."""
         paths = (folder / self.name for folder in self._folders)
         return next((path for path in paths if not self.why_unusable(path)), None)
 
     def build(self, forced_by: str = "") -> Path:
+        """Compile the engine, unless another process just has, and return its path.
+
+        Args:
+            forced_by: A reason to compile it even though its file looks usable.
+        """
         path = self._folders[-1] / self.name
         with locked(path.parent):
             if reason := forced_by or self.why_unusable(path):
@@ -93,8 +102,8 @@ def engine_sha256(engine: Path) -> str:
 
 def stream_programs(info: ModelInfo, windows: Sequence[int] = ()) -> list[Program]:
     """What streaming needs, and what these windows need besides."""
-    requests = [BackendConfig(0, "fp16", window) for window in (None, *windows)]
-    return [STEP, *(Program.backbone(layout) for config in requests for layout in config.layouts(info))]
+    configs = [BackendConfig(0, "fp16", window) for window in (None, *windows)]
+    return [STEP, *(Program.backbone(layout) for config in configs for layout in config.layouts(info))]
 
 
 class EngineBuilder:
@@ -119,6 +128,7 @@ class EngineBuilder:
         self._targets = [named_target(self._trt, name.lower()) for name in target_names]
 
     def build(self, bundle: Bundle, precision: str = "auto", windows: Sequence[int] = ()) -> Iterator[Path]:
+        """Yield the path of each engine that streaming and `windows` need, building those that are missing."""
         programs = stream_programs(bundle.info, windows)
         precision = bundle.family.gpu_precision if precision == "auto" else precision
         with ExitStack() as stack:

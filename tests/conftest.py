@@ -13,7 +13,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from signrt.export import prepare
-from signrt.export.synthetic import synthetic_clip
+from signrt.export.synthetic import synthetic_clip, synthetic_frames
 from signrt.runtime import Recognizer, SignrtError
 from signrt.runtime.backends.cuda.driver import find_gpu
 from tests.helpers.plain_gestures import seeded_gesture_net
@@ -58,7 +58,8 @@ def scratch(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _tidy(tmp_path, caplog):
     logger = logging.getLogger("signrt")
-    logger.handlers, logger.propagate = [], True  # The command line changes both.
+    logger.handlers = []
+    logger.propagate = True  # The command line changes both.
     caplog.set_level(logging.INFO, "signrt")
     yield
     shutil.rmtree(tmp_path, ignore_errors=True)
@@ -164,6 +165,12 @@ def bundle(tiny, tmp_path):
 @pytest.fixture(scope="session")
 def clip():
     return synthetic_clip(45, SIZE)
+
+
+@pytest.fixture(scope="session")
+def pictures():
+    """Frames that are not square, for the classifiers."""
+    return np.stack(list(synthetic_frames(47, 96, 64)))
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,8 @@ SEEDED = runpy.run_path(str(Path(__file__).parents[2] / "export/verification/see
 
 def small_inception(keras):
     """A frozen base inside another model, as transfer learning leaves it."""
-    layers, picture = keras.layers, keras.Input((20, 20, 3))
+    layers = keras.layers
+    picture = keras.Input((20, 20, 3))
     stem = layers.BatchNormalization(scale=False)(layers.Conv2D(8, 3, strides=2, use_bias=False)(picture))
     stem = layers.Activation("relu")(stem)
     pooled = layers.AveragePooling2D(3, 1, "same")(stem)
@@ -46,7 +47,8 @@ BUILDERS = {
 def main(folder, *names):
     for name in names:
         model = SEEDED["seeded"](BUILDERS[name](keras))
-        random, shape = np.random.default_rng(1), (2, *model.input_shape[1:])
+        random = np.random.default_rng(1)
+        shape = (2, *model.input_shape[1:])
         inputs = random.random(shape, np.float32)
         if "gloves" in name:  # Patches of unscaled brightness.
             inputs *= 255 * (random.random(shape) < 0.02) / (20 if "small" in name else 1)

@@ -13,6 +13,7 @@ from signrt.runtime import Settings
 KEEP = Settings(keep_probabilities=True)
 SIZE = 32  # Of the tiny models.
 SMALL_KERAS = ("small-keypoints", "small-alphabet", "small-gloves")
+CLASSIFIERS = ["keypoints", "gestures", "alphabet", "gloves"]
 SIGNRT = [sys.executable, "-m", "signrt.cli"]
 
 
@@ -58,8 +59,10 @@ def write_video(
     import av
     from av.video.reformatter import ColorRange
 
-    full_range, matrix = options.pop("full_range", None), options.pop("colorspace", None)
-    aspect, display = options.pop("aspect", None), options.pop("display", None)
+    full_range = options.pop("full_range", None)
+    matrix = options.pop("colorspace", None)
+    aspect = options.pop("aspect", None)
+    display = options.pop("display", None)
     with av.open(str(path), "w", options=options.pop("container", {})) as container:
         finish = prepare(container) if prepare else None
         stream = container.add_stream(codec, rate, options)

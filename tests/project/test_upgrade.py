@@ -1,5 +1,6 @@
 """What users made with the first release survives an upgrade."""
 
+import json
 import shutil
 from importlib import metadata
 from types import SimpleNamespace
@@ -7,9 +8,30 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from signrt.runtime import Box, Settings
 from signrt.runtime.bundle.bundle import Bundle
+from signrt.runtime.media.recording import read_recording
+from tests.helpers.support import assert_close, read_frames
 
-pytestmark = pytest.mark.usefixtures("no_gpu")
+pytestmark = [pytest.mark.usefixtures("no_gpu"), pytest.mark.slow]
+
+# The first release's interpreter reads a video and records it.
+RECORD = """
+import sys
+from pathlib import Path
+from signrt.runtime import Box, Recognizer, Settings
+from signrt.runtime.live.interpreter import Interpreter
+from signrt.runtime.sources.video import read_video
+
+bundle, video, recordings = map(Path, sys.argv[1:])
+settings = Settings(fps=15, flow_span=7, mirror=True, denoise=True, decoder="greedy", crop=Box(2, 4, 24, 24))
+with Recognizer(bundle, device="cpu", window=5) as recognizer:
+    interpreter = Interpreter(recognizer, settings)
+    interpreter.start_recording(recordings)
+    for index, frame in enumerate(read_video(video)):
+        interpreter.push(frame.load(), index / 15)
+    interpreter.stop_recording()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +71,65 @@ def read_in_int8(signrt, video, old, tmp_path):
         return messages
 
     return read
+
+
+def assert_opens_whole(folder):
+    """Every fact and every file of a version 1 manifest is in the opened bundle."""
+    stored = json.loads((folder / "manifest.json").read_text())
+    assert stored["version"] == 1
+    opened = Bundle(folder)
+    now = json.loads(opened.manifest.to_json())
+    if opened.info.family != "mict-ranet":
+        # Version 1 kept a classifier's span as a temporal depth, and derived a look-ahead from that.
+        assert stored["model"].pop("temporal_depths") == [opened.info.span]
+        del stored["model"]["look_ahead"]
+    assert {name: now["model"][name] for name in stored["model"]} == stored["model"]
+    assert now["graphs"] == stored["graphs"]
+    assert now["exported_from"] == stored["exported_from"]
+    assert all(opened.checked_path(graph).is_file() for graph in opened.manifest.graphs)
+
+
+def assert_same_probabilities(released, signrt, folder, *command):
+    """Runs a command in the first release and now, and returns what each printed."""
+    before = released.signrt(*command, "--probs", folder / "before.npy", cache=folder / "cache").succeeded()
+    now = signrt(*command, "--probs", folder / "now.npy").succeeded()
+    assert_close(np.load(folder / "now.npy"), np.load(folder / "before.npy"), 1e-4)
+    return before.out, now.out
+
+
+def test_a_bundle_of_mict_ranet_opens_whole(released, signrt, old, video, tmp_path):
+    assert_opens_whole(old.bundle)
+    before, now = assert_same_probabilities(released, signrt, tmp_path, "transcribe", video, "-m", old.bundle)
+    assert now == before
+
+
+def test_a_classifier_s_bundle_opens_whole(released, signrt, small, video, tmp_path):
+    folder = tmp_path / "bundle"
+    labels = ("hello", "thank you", "año", "no")
+    (tmp_path / "labels.txt").write_text("\n".join(labels), "utf-8")
+    options = ["-m", small["gloves"].path, "--labels", tmp_path / "labels.txt", "--precision", "fp32"]
+    released.signrt("export", *options, "-o", folder, cache=tmp_path / "cache").succeeded()
+    assert_opens_whole(folder)
+    assert Bundle(folder).info.classes == labels
+    assert Bundle(folder).info.span == 10
+    command = ["classify", video, "-m", folder, "--format", "json"]
+    before, now = map(json.loads, assert_same_probabilities(released, signrt, tmp_path, *command))
+    assert [entry["label"] for entry in now["top"]] == [entry["label"] for entry in before["top"]]
+
+
+def test_a_recording_opens_whole(released, signrt, old, video, clip, tmp_path):
+    released.python(RECORD, old.bundle, video, tmp_path / "recordings", cache=tmp_path / "cache").succeeded()
+    (folder,) = (tmp_path / "recordings").iterdir()
+    recording = read_recording(folder)
+    assert recording.window == 5
+    assert recording.settings == Settings(
+        fps=0, flow_span=7, mirror=True, denoise=True, decoder="greedy", crop=Box(2, 4, 24, 24)
+    )
+    assert len(read_frames(recording.video)) == len(clip)
+    before, now = assert_same_probabilities(
+        released, signrt, tmp_path, "transcribe", folder, "-m", old.bundle
+    )
+    assert now == before
 
 
 def test_a_cache_keeps_its_int8_calibration(read_in_int8, tiny):

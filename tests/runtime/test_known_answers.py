@@ -68,9 +68,9 @@ def test_every_chunk_size_is_tried_through_the_scheduler(generation, simulate, t
     used = []
     submit = Scheduler.submit
 
-    def watched(scheduler, stream_state, run):
-        used.append(next(layout.frames for layout in scheduler.layouts if layout.holds(run.plan)))
-        return submit(scheduler, stream_state, run)
+    def watched(scheduler, stream_state, chunk):
+        used.append(next(layout.frames for layout in scheduler.layouts if layout.holds(chunk.plan)))
+        return submit(scheduler, stream_state, chunk)
 
     monkeypatch.setattr(Scheduler, "submit", watched)
     choice = recheck_backend(prepare(tiny_checkpoint(generation)).bundle(), backend="tensorrt")
@@ -117,7 +117,9 @@ def test_stale_device_memory_is_caught(stale, simulate, bundle, monkeypatch):
     simulate()
     with Recognizer(bundle, backend="tensorrt") as recognizer:
         steps = recognizer._backend._steps
-        row_size, memory_size, rows = steps.row_size, steps.memory_size, len(steps.replays)
+        row_size = steps.row_size
+        memory_size = steps.memory_size
+        rows = len(steps.replays)
     copy = CudaStream.copy
 
     def faulty(stream, target, source, size):

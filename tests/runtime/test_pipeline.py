@@ -42,12 +42,17 @@ def test_splitting_frames_into_pushes_and_chunks_changes_nothing(
     either_generation, clip, length, cuts, chunk, spare
 ):
     recognizer, whole = either_generation
-    recognizer._backend.layouts = (stream_layout(recognizer.info.temporal_depths, chunk, chunk + spare),)
+    layout = stream_layout(recognizer.info.temporal_depths, chunk, chunk + spare)
+    backend = recognizer._backend
+    (session,) = backend._backbones.values()  # On the CPU, one session takes chunks of any size.
+    backend.layouts = (layout,)
+    backend._backbones = {layout: session}
     pieces = list(pairwise([0, *sorted(cut for cut in cuts if cut < length), length]))
     stream = recognizer.stream(KEEP)
     for start, end in pieces:
         assert stream.push(clip[start:end]).frames == max(end - recognizer.info.look_ahead, 0)
-    streamed, read = stream.finish(), recognizer.transcribe(clip[:length], KEEP)
+    streamed = stream.finish()
+    read = recognizer.transcribe(clip[:length], KEEP)
     assert_close(streamed.probabilities, whole(0, length), EXACT)
     assert_close(read.probabilities, whole(0, length), EXACT)
     assert streamed.text == read.text
@@ -69,7 +74,8 @@ def test_the_tiny_model_notices_small_mistakes(oracle, clip):
     ("generation", "window", "span"), [(1, 1, 5), (1, 3, 7), (1, 11, 3), (1, 41, 3), (2, 7, 3), (2, 17, 1)]
 )
 def test_window_mode(backend, generation, window, span, tiny_checkpoint, clip):
-    checkpoint, wanted = prepare(tiny_checkpoint(generation)), replace(KEEP, flow_span=span)
+    checkpoint = prepare(tiny_checkpoint(generation))
+    wanted = replace(KEEP, flow_span=span)
     clips = [clip[:9], clip[20:22]]
     expected = [Reference(checkpoint).probabilities(frames, window, span) for frames in clips]
     with Recognizer(checkpoint, backend=backend, device="cpu", window=window) as recognizer:

@@ -12,8 +12,7 @@ from signrt.bench.accuracy.scoring import Errors
 from signrt.export import prepare
 from signrt.export.models.mict_ranet.plain_priors import clip_priors
 from signrt.export.models.mict_ranet.recipe import ALPHABET
-from signrt.export.models.mict_ranet.reference import Reference, decode
-from signrt.export.verification.verify import FP16_MAX, watch_activations
+from signrt.export.models.mict_ranet.reference import FP16_MAX, Reference, decode, watch_activations
 from signrt.runtime import Recognizer
 from signrt.runtime.backends.choice import OpenedBackend, choose_backend
 from signrt.runtime.backends.contract import BackendConfig
@@ -124,7 +123,8 @@ def test_accuracy_cases(reference):
     cases = [json.loads(line) for line in (reference / "accuracy-cases.jsonl").read_text().splitlines()]
     assert len(cases) == 300
     for case in cases:
-        errors, label = Errors(), case.pop("label")
+        errors = Errors()
+        label = case.pop("label")
         errors.add(align(label, case.pop("prediction")))
         assert errors == replace(Errors(**case), letters=len(label))
 
@@ -133,6 +133,16 @@ def test_hello(signrt, published, reference):
     assert (
         signrt("transcribe", reference / "hello.mp4", "-m", published("reader")).succeeded().out == "hello\n"
     )
+
+
+def test_hello_on_the_simulated_gpu(simulate, signrt, published, reference):
+    driver = simulate().driver
+    outcome = signrt(
+        "transcribe", reference / "hello.mp4", "-m", published("reader"), "--backend", "tensorrt"
+    )
+    assert outcome.succeeded().out == "hello\n"
+    assert "Using tensorrt on" in outcome.err
+    assert driver.calls["cuGraphLaunch"] > 0
 
 
 def test_hello_grows_letter_by_letter(published, reference):
@@ -153,7 +163,8 @@ def test_hello_grows_letter_by_letter(published, reference):
 
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 def test_words(precision, signrt, published, reference):
-    words, calibration = reference / "words", []
+    words = reference / "words"
+    calibration = []
     if precision == "int8":
         calibration = ["--calibrate", reference / "hello.mp4", "--calibrate", words / "frames/set2/clip_0003"]
     arguments = ["-m", published("reader"), "--device", "cpu", "--precision", precision, *calibration]
@@ -167,10 +178,8 @@ def test_words(precision, signrt, published, reference):
 def test_words_probabilities(published, reference):
     from signrt.bench.accuracy.datasets import open_dataset
 
-    wanted, clips = (
-        np.load(reference / "words/expected-probs.npz"),
-        open_dataset(reference / "words").clips[::4],
-    )
+    wanted = np.load(reference / "words/expected-probs.npz")
+    clips = open_dataset(reference / "words").clips[::4]
     with Recognizer(prepare(published("reader")), device="cpu") as recognizer:
         for result in recognizer.transcribe_many([clip.source() for clip in clips], KEEP):
             assert_close(result.probabilities, wanted[result.source], 1e-3)

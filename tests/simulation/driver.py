@@ -61,16 +61,27 @@ class Queue:
 
 class SimulatedDriver:
     def __init__(self, seed=0, name="Simulated RTX", capability=75, cuda_version=13000):
-        self.name, self.capability, self.cuda_version = name, capability, cuda_version
-        self.seed, self.random = seed, random.Random(seed)
-        self.device, self.pinned, self.streams, self.events, self.graphs = {}, {}, {}, {}, {}
+        self.name = name
+        self.capability = capability
+        self.cuda_version = cuda_version
+        self.seed = seed
+        self.random = random.Random(seed)
+        self.device = {}
+        self.pinned = {}
+        self.streams = {}
+        self.events = {}
+        self.graphs = {}
         self.retained = 0
-        self.calls, self.examples = Counter(), {}
+        self.calls = Counter()
+        self.examples = {}
         self.failures = {}  # Function name to the CUresult that it returns.
         self.captures = 0
         self.invalidated_captures = ()  # The numbers of those that another thread's synchronisation meets.
-        self.waits, self.ignored_wait = [], None  # A wait is named by its stream and event.
-        self._handles, self._thread, self._lock = itertools.count(1), threading.local(), threading.RLock()
+        self.waits = []
+        self.ignored_wait = None  # A wait is named by its stream and event.
+        self._handles = itertools.count(1)
+        self._thread = threading.local()
+        self._lock = threading.RLock()
 
     def module(self):
         module = ModuleType("cuda.bindings.driver")
@@ -305,7 +316,8 @@ class SimulatedDriver:
     def cuStreamEndCapture(self, hStream):
         queue = self.streams[int(hStream)]
         assert queue.capturing_thread == threading.get_ident()  # Its entry: "from the same thread".
-        captured, queue.captured = queue.captured, None
+        captured = queue.captured
+        queue.captured = None
         queue.capturing_thread = None
         if queue.invalidated:
             queue.invalidated = False

@@ -59,8 +59,12 @@ class Simulation:
     """The state that one simulated library shares. `faults` names the calls that fail."""
 
     def __init__(self, driver, rtx=True, version=None):
-        self.driver, self.rtx, self.version = driver, rtx, version or ("1.7.0" if rtx else "10.13.0")
-        self.faults, self.calls, self.live = set(), Counter(), weakref.WeakSet()
+        self.driver = driver
+        self.rtx = rtx
+        self.version = version or ("1.7.0" if rtx else "10.13.0")
+        self.faults = set()
+        self.calls = Counter()
+        self.live = weakref.WeakSet()
         self.logger = None
 
     def refuse(self, rule):
@@ -108,7 +112,8 @@ class ITensor:
     __slots__ = ("name", "shape")
 
     def __init__(self, name, shape):
-        self.name, self.shape = name, shape
+        self.name = name
+        self.shape = shape
 
 
 class INetworkDefinition:
@@ -141,7 +146,8 @@ class IBuilderConfig:
     __slots__ = ("_capability", "_flags", "_ranges", "max_aux_streams", "num_compute_capabilities")
 
     def __init__(self):
-        self._flags, self._capability = {BuilderFlag.TF32}, None  # BuilderFlag's docstring: on by default.
+        self._flags = {BuilderFlag.TF32}
+        self._capability = None  # BuilderFlag's docstring: on by default.
         self._ranges = {}
 
     def add_optimization_profile(self, profile):
@@ -200,7 +206,8 @@ class Runtime:
         simulation.start(self, logger)
 
     def deserialize_cuda_engine(self, serialized_engine):
-        simulation, fields = self._simulation, json.loads(serialized_engine)
+        simulation = self._simulation
+        fields = json.loads(serialized_engine)
         simulation.driver.require_context()
         capability = simulation.driver.capability
         runs_here = fields["target"] == f"SM{capability}" or (
@@ -251,7 +258,8 @@ class IRuntimeConfig:
 
 class ICudaEngine:
     def __init__(self, simulation, fields):
-        self._simulation, self._session = simulation, session(fields["graph"])
+        self._simulation = simulation
+        self._session = session(fields["graph"])
         self._fields = fields
         simulation.live.add(self)
         self._inputs = {tensor.name: tensor for tensor in self._session.get_inputs()}
@@ -301,8 +309,11 @@ class ICudaEngine:
 
 class IExecutionContext:
     def __init__(self, engine, user_managed):
-        self._engine, self._simulation = engine, engine._simulation
-        self._addresses, self._enqueued, self._captured = {}, False, False
+        self._engine = engine
+        self._simulation = engine._simulation
+        self._addresses = {}
+        self._enqueued = False
+        self._captured = False
         self._user_managed = user_managed
         self._scratch = None
         self._stream = None
@@ -377,7 +388,9 @@ class IExecutionContext:
         return None
 
     def execute_async_v3(self, stream_handle):
-        simulation, engine, scratch = self._simulation, self._engine, self._scratch
+        simulation = self._simulation
+        engine = self._engine
+        scratch = self._scratch
         driver = simulation.driver
         driver.require_context()
         if rule := self._broken_rule(stream_handle):
@@ -394,8 +407,11 @@ class IExecutionContext:
         simulation.fails("only_logged")
         if simulation.fails("execute_async_v3"):
             return False
-        graph, tensors, alive = engine._session, self._tensors(), weakref.ref(self)
-        inputs, outputs = list(engine._inputs), list(engine._outputs)
+        graph = engine._session
+        tensors = self._tensors()
+        alive = weakref.ref(self)
+        inputs = list(engine._inputs)
+        outputs = list(engine._outputs)
 
         def run():
             # Docstring: releasing what a run uses, before the stream is synchronised, is undefined.

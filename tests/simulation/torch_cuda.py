@@ -53,7 +53,7 @@ def install(monkeypatch, driver):
         # PyTorch's "CUDA semantics": kernels go to the current stream, which no event of ours would order.
         assert current[-1] is not None, "a module ran on the default stream"
 
-    class Executor(torch_backend.TorchRunner):
+    class SimulatedRunner(torch_backend.TorchRunner):
         def __init__(self, graphs, gpu):
             super().__init__(graphs, gpu)
             self._device = torch.device("cpu")
@@ -82,7 +82,7 @@ def install(monkeypatch, driver):
     for name, value in replaced.items():
         monkeypatch.setattr(torch.cuda, name, value)
     monkeypatch.setattr(torch_backend, "device_view", device_view)
-    monkeypatch.setattr(torch_backend, "TorchRunner", Executor)
+    monkeypatch.setattr(torch_backend, "TorchRunner", SimulatedRunner)
     monkeypatch.setattr(torch_backend, "WARM_UP_RUNS", 1)
     monkeypatch.setattr(
         torch._C, "_cuda_endAllocateToPool", lambda device, pool: recording.remove(pool), False

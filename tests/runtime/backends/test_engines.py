@@ -61,7 +61,8 @@ def test_the_plain_rival_compiles(tensorrt_rtx, oracle):
     from signrt.runtime.backends.tensorrt.api import RTX, import_tensorrt
     from signrt.runtime.backends.tensorrt.compiler import ShapeRange, compile_engine, named_target
 
-    trt, shapes = import_tensorrt((RTX,)), ShapeRange(*((frames, 3, 32, 32) for frames in (5, 28, 84)))
+    trt = import_tensorrt((RTX,))
+    shapes = ShapeRange(*((frames, 3, 32, 32) for frames in (5, 28, 84)))
     with _exported(copy.deepcopy(oracle.model.cnn).half(), oracle, "float16") as path:
         assert compile_engine(trt, path, {"frames": shapes}, named_target(trt, "sm89")).nbytes > 1e7
 

@@ -14,8 +14,7 @@ from signrt.export.models.mict_ranet.checkpoint import SeededCheckpoint
 from signrt.export.models.mict_ranet.reference import Reference
 from signrt.export.synthetic import synthetic_clip
 from signrt.export.verification.seeded_classifiers import seeded_classifiers
-from signrt.export.verification.verify import TOLERANCES
-from signrt.export.verification.verify_classifier import verify
+from signrt.export.verification.verify import TOLERANCES, verify
 from signrt.runtime import Classifier, Recognizer
 from signrt.runtime.backends.cuda.driver import find_gpu
 from signrt.runtime.host import installed_versions
@@ -62,7 +61,8 @@ def test_clips_and_concurrent_streams(backend, name, precision):
 
 
 def test_window_mode(backend):
-    checkpoint, clip = SeededCheckpoint(), synthetic_clip(8, 224)
+    checkpoint = SeededCheckpoint()
+    clip = synthetic_clip(8, 224)
     with on_gpu(checkpoint, backend, window=13) as recognizer:
         found = recognizer.transcribe(clip, KEEP).probabilities
     assert_close(found, Reference(checkpoint).probabilities(clip, window=13), 1e-2)
@@ -115,4 +115,4 @@ def test_the_classifiers(backend, tmp_path):
         if (backend, checkpoint.family.gpu_precision, find_gpu(0).capability) != ("tensorrt", "fp32", 75):
             with Classifier(checkpoint, backend=backend, device="cuda", allow_untrained=True) as classifier:
                 (comparison,) = verify(classifier, checkpoint, [], KEEP)
-            assert comparison.agrees, checkpoint.family
+            assert comparison.agrees, checkpoint.family.name

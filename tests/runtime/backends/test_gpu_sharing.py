@@ -39,7 +39,7 @@ def open_scheduler(bundle):
     return open_tensorrt(import_tensorrt(), Bundle(bundle), BackendConfig(0, "fp16"))
 
 
-def whole_clip_run(info, frames):
+def whole_clip_chunk(info, frames):
     planner = StreamPlanner(info.temporal_depths, len(frames))
     planner.end_clip(len(frames))
     starts = [index == 0 for index in range(len(frames))]
@@ -47,66 +47,70 @@ def whole_clip_run(info, frames):
     return Chunk(list(frames), planner.advance(len(frames)), starts, lambda: priors)
 
 
-def read(scheduler, run):
-    return scheduler.new_stream_state().submit(run)().probabilities
+def read(scheduler, chunk):
+    return scheduler.new_stream_state().submit(chunk)().probabilities
 
 
-def test_slow_flow_holds_up_no_other_lane(simulate, bundle, clip):
+def test_slow_flow_holds_up_no_other_stream(simulate, bundle, clip):
     driver = simulate(seed=3).driver
     slow_count = SLOTS + 1
     flow_started = threading.Semaphore(0)
     flow_done = threading.Event()
 
-    def slowed(run):
+    def slowed(chunk):
         def priors():
             flow_started.release()
             assert flow_done.wait(PATIENCE_SECONDS)
-            return run.priors()
+            return chunk.priors()
 
-        return replace(run, priors=priors)
+        return replace(chunk, priors=priors)
 
     with closing(open_scheduler(bundle)) as scheduler, ThreadPoolExecutor(slow_count + 1) as pool:
-        runs = [whole_clip_run(scheduler.info, clip[index : index + 1]) for index in range(2 * slow_count)]
-        expected = [read(scheduler, run) for run in runs]
+        chunks = [
+            whole_clip_chunk(scheduler.info, clip[index : index + 1]) for index in range(2 * slow_count)
+        ]
+        expected = [read(scheduler, chunk) for chunk in chunks]
         driver.calls.clear()
         try:
-            slow = [pool.submit(read, scheduler, slowed(run)) for run in runs[:slow_count]]
+            slow = [pool.submit(read, scheduler, slowed(chunk)) for chunk in chunks[:slow_count]]
             assert all(flow_started.acquire(timeout=PATIENCE_SECONDS) for _ in slow)
             assert driver.calls["cuGraphLaunch"] == 1  # One backbone runs while its flow is computed.
-            live = [pool.submit(read, scheduler, run).result(PATIENCE_SECONDS) for run in runs[slow_count:]]
+            live = [
+                pool.submit(read, scheduler, chunk).result(PATIENCE_SECONDS) for chunk in chunks[slow_count:]
+            ]
         finally:
             flow_done.set()
         assert np.array_equal([future.result() for future in slow] + live, expected)
 
 
-def test_a_run_whose_flow_fails_harms_no_other(simulate, bundle, clip):
+def test_a_chunk_whose_flow_fails_harms_no_other(simulate, bundle, clip):
     simulate()
 
     def fail():
         raise OSError("flow failed")
 
     with closing(open_scheduler(bundle)) as scheduler:
-        run = whole_clip_run(scheduler.info, clip[:1])
-        expected = read(scheduler, run)
+        chunk = whole_clip_chunk(scheduler.info, clip[:1])
+        expected = read(scheduler, chunk)
         for _ in range(SLOTS + 1):
             with pytest.raises(OSError, match="flow failed"):
-                read(scheduler, replace(whole_clip_run(scheduler.info, clip[:3]), priors=fail))
-        assert np.array_equal(read(scheduler, run), expected)
+                read(scheduler, replace(whole_clip_chunk(scheduler.info, clip[:3]), priors=fail))
+        assert np.array_equal(read(scheduler, chunk), expected)
 
 
-def test_more_unfinished_runs_than_slots_keep_their_own_scores(simulate, bundle, clip):
+def test_more_unfinished_chunks_than_slots_keep_their_own_scores(simulate, bundle, clip):
     simulate()
     with closing(open_scheduler(bundle)) as scheduler:
-        runs = [whole_clip_run(scheduler.info, clip[index : index + 1]) for index in range(SLOTS + 2)]
-        waits = [scheduler.new_stream_state().submit(run) for run in runs]
+        chunks = [whole_clip_chunk(scheduler.info, clip[index : index + 1]) for index in range(SLOTS + 2)]
+        waits = [scheduler.new_stream_state().submit(chunk) for chunk in chunks]
         found = [wait_for_scores().probabilities for wait_for_scores in waits]
-        assert np.array_equal(found, [read(scheduler, run) for run in runs])
+        assert np.array_equal(found, [read(scheduler, chunk) for chunk in chunks])
 
 
 def test_closing_waits_for_queued_work(simulate, bundle, clip):
     driver = simulate().driver
     with closing(open_scheduler(bundle)) as scheduler:
-        scheduler.new_stream_state().submit(whole_clip_run(scheduler.info, clip[:1]))
+        scheduler.new_stream_state().submit(whole_clip_chunk(scheduler.info, clip[:1]))
         assert any(queue.work for queue in driver.streams.values())
     assert driver.leaks() == 0
 
@@ -114,8 +118,8 @@ def test_closing_waits_for_queued_work(simulate, bundle, clip):
 def test_closing_waits_for_a_thread_that_awaits_scores(simulate, bundle, clip, monkeypatch):
     driver = simulate().driver
     scheduler = open_scheduler(bundle)
-    run = whole_clip_run(scheduler.info, clip[:1])
-    expected = read(scheduler, run)
+    chunk = whole_clip_chunk(scheduler.info, clip[:1])
+    expected = read(scheduler, chunk)
     api = scheduler._context.api
     synchronize = api.cuEventSynchronize
     waiting = threading.Event()
@@ -128,7 +132,7 @@ def test_closing_waits_for_a_thread_that_awaits_scores(simulate, bundle, clip, m
 
     monkeypatch.setattr(api, "cuEventSynchronize", slow_synchronize)
     with ThreadPoolExecutor(2) as pool:
-        reading = pool.submit(read, scheduler, run)
+        reading = pool.submit(read, scheduler, chunk)
         assert waiting.wait(PATIENCE_SECONDS)
         closed = pool.submit(scheduler.close)
         wait([closed], timeout=0.5)

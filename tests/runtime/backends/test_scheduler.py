@@ -99,7 +99,8 @@ def test_streams_on_many_threads_keep_their_own_state(simulate, bundle, oracle, 
 
 
 def test_an_abandoned_transcription_harms_nothing(simulate, bundle, workload):
-    driver, (clips, expected) = simulate(seed=1).driver, workload
+    driver = simulate(seed=1).driver
+    (clips, expected) = workload
     with Recognizer(bundle) as recognizer:
         next(recognizer.transcribe_many(clips))
         assert_close(recognizer.transcribe(clips[0], KEEP).probabilities, expected[0], HALF)

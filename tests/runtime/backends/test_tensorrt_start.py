@@ -72,8 +72,10 @@ def test_a_failed_probe_keeps_nothing_of_tensorrt(call, simulate):
 def test_backbones_share_activation_memory_and_the_step_has_its_own(rtx, simulate, bundle):
     simulation = simulate(rtx=rtx)
     with Recognizer(bundle, backend="tensorrt"):
-        blocks = [x._scratch[0] for x in simulation.live if isinstance(x, tensorrt.IExecutionContext)]
-    assert sorted(map(blocks.count, set(blocks))) == [1, 3]
+        scratch_addresses = [
+            x._scratch[0] for x in simulation.live if isinstance(x, tensorrt.IExecutionContext)
+        ]
+    assert sorted(map(scratch_addresses.count, set(scratch_addresses))) == [1, 3]
 
 
 def test_kernels_that_cannot_be_saved_do_not_stop_the_start(simulate, bundle, caplog):

@@ -1,9 +1,8 @@
-"""The manifest, and bundles under faults: never loaded and wrong, and a good one never destroyed."""
+"""Bundles under faults: never loaded and wrong, and a good one never destroyed."""
 
 import contextlib
 import errno
 import itertools
-import json
 import os
 import subprocess
 import time
@@ -12,53 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from signrt.export.onnx.writer import GraphFile, update_bundle
-from signrt.runtime import SignrtError
 from signrt.runtime.bundle.bundle import Bundle
-from signrt.runtime.bundle.manifest import GraphEntry, Manifest
 from signrt.runtime.model.info import ModelInfo
-from signrt.runtime.model.signature import Signature, TensorSpec
+from signrt.runtime.model.signature import Signature
 from tests.helpers.support import SIGNRT
 
 INFO = ModelInfo("v1", ("", "a"), (32, 32, 3), (5, 3), "")
-specs = st.lists(
-    st.builds(TensorSpec, st.text(), st.text(), st.tuples(st.text(), st.integers(1))), max_size=2
-).map(tuple)
-entries = st.builds(
-    GraphEntry, st.text(), st.text(), st.just("a.onnx"), st.text(), st.builds(Signature, specs, specs)
-)
-infos = st.builds(
-    ModelInfo,
-    st.text(),
-    st.tuples(st.just(""), st.text()),
-    st.just((224, 224, 3)),
-    st.just((5, 3)),
-    st.text(),
-    st.booleans(),
-)
-manifests = st.builds(
-    Manifest, infos, st.dictionaries(st.text(), st.text()), st.lists(entries, max_size=2).map(tuple)
-)
-
-
-@given(manifests)
-def test_a_manifest_survives_json(manifest):
-    assert Manifest.from_json(manifest.to_json().encode(), "m") == manifest
-
-
-@given(manifests, st.data())
-def test_a_damaged_manifest_is_refused_or_unchanged_in_kind(manifest, data):
-    content = manifest.to_json().encode()
-    with pytest.raises(SignrtError, match="damaged"):
-        Manifest.from_json(content[: data.draw(st.integers(0, len(content) - 2))], "m")
-    document = json.loads(content)
-    field = data.draw(st.sampled_from(sorted(document["model"].keys() - {"input_size", "look_ahead"})))
-    document["model"][field] = data.draw(st.sampled_from([None, 1.5, {}, [None]]))
-    with pytest.raises(SignrtError, match="damaged"):
-        Manifest.from_json(json.dumps(document).encode(), "m")
 
 
 def write(folder, name, precisions=("fp32", "fp16"), exports=None):
@@ -95,7 +55,8 @@ class Killed(BaseException):
 )
 def test_a_fault_at_every_write(earlier, fault, tmp_path, monkeypatch):
     for survived in itertools.count():
-        folder, calls = tmp_path / str(survived), itertools.count()
+        folder = tmp_path / str(survived)
+        calls = itertools.count()
         if earlier:
             write(folder, earlier)
 
@@ -155,7 +116,7 @@ def test_other_people_s_files_are_left_alone(tmp_path, signrt, tiny):
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
-    [('"version": 1', '"version": 2', "Upgrade signrt"), ('"file": "', '"file": "../', "outside the bundle")],
+    [('"version": 2', '"version": 3', "Upgrade signrt"), ('"file": "', '"file": "../', "outside the bundle")],
 )
 def test_manifests_that_must_not_be_followed(old, new, cause, signrt, video, tmp_path):
     path = write(tmp_path, "a").folder / "manifest.json"

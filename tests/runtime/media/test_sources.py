@@ -142,7 +142,8 @@ def add_silence(container):
 
     def finish():
         frame = av.AudioFrame.from_ndarray(np.zeros((1, 40_000), np.float32), "fltp", "mono")
-        frame.sample_rate, frame.pts = 8000, 0
+        frame.sample_rate = 8000
+        frame.pts = 0
         container.mux([*audio.encode(frame), *audio.encode()])
 
     return finish
@@ -249,7 +250,8 @@ def test_a_huge_picture_is_refused_under_a_memory_cap(kind, bundle, tmp_path):
     def chunk(name, data):
         return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
 
-    side, folder = 15_000, tmp_path / "frames"
+    side = 15_000
+    folder = tmp_path / "frames"
     header = chunk(b"IHDR", struct.pack(">2I5B", side, side, 1, 0, 0, 0, 0))
     pixels = chunk(b"IDAT", zlib.compress(bytes((side // 8 + 1) * side)))
     folder.mkdir()

@@ -43,7 +43,8 @@ def collapse(path):
 
 @given(seeds, st.integers(1, 6))
 def test_a_wide_beam_equals_summing_every_path(seed, frames):
-    probabilities, totals = scores(seed, frames), defaultdict(float)
+    probabilities = scores(seed, frames)
+    totals = defaultdict(float)
     for path in itertools.product(range(len(CLASSES)), repeat=frames):
         totals[collapse(path), path[-1]] += math.prod(probabilities[range(frames), path])
     assert text(search(probabilities, 1000)) == max(totals, key=totals.get)[0]
@@ -101,7 +102,8 @@ def cheapest(label, predicted):
 
 @given(words.filter(lambda word: len(word) < 7), words)
 def test_the_alignment_spells_both_texts_at_the_least_cost(label, predicted):
-    pairs, errors = align(label, predicted), Errors()
+    pairs = align(label, predicted)
+    errors = Errors()
     errors.add(pairs)
     assert ("".join(pair.label for pair in pairs), "".join(pair.predicted for pair in pairs)) == (
         label,

@@ -19,7 +19,12 @@ PAUSE_FRAMES = 70
 
 
 def run_model_alone(backend: Backend, clips: Sequence[Pixels]) -> None:
-    """Upload, backbone, steps and download, for clips packed end to end. No flow and no decoding."""
+    """Run clips end to end through a back end: upload, backbone, steps and download, with no flow or decoding.
+
+    Args:
+        backend: A loaded MiCT-RANet. Its scores are dropped, so every frame gets the same flat prior.
+        clips: Each is RGB uint8, [frames, size, size, 3].
+    """
     info = backend.info
     layout = backend.layouts[-1]
     stream_state = backend.new_stream_state()
@@ -28,22 +33,29 @@ def run_model_alone(backend: Backend, clips: Sequence[Pixels]) -> None:
     starts = deque(index == 0 for clip in clips for index in range(len(clip)))
     for end in np.cumsum([len(clip) for clip in clips]).tolist():
         planner.end_clip(end)
-    waits = []
+    pending = []
     sent = 0
     while starts:
         chunk = frames[sent : sent + layout.frames]
-        sent = sent + layout.frames
+        sent += layout.frames
         plan = planner.advance(len(chunk))
         priors = partial(np.full, (plan.outputs, info.map_size**2), 128, np.uint8)
-        waits.append(
+        pending.append(
             stream_state.submit(Chunk(chunk, plan, [starts.popleft() for _ in range(plan.outputs)], priors))
         )
-    for wait in waits:
+    for wait in pending:
         wait()
 
 
 class NullBackend:
-    """Does no work, but takes the priors and spells words with pauses between them, as a trained model would."""
+    """A back end that does no work, so that the pipeline around it can be timed.
+
+    It waits for the priors as a real one does. Its scores spell words with pauses between them, so that beam
+    search has as much to do as with a trained model.
+
+    Args:
+        info: The model that it stands in for. It takes the chunk sizes that a GPU would.
+    """
 
     device_name = "no device"
     overlap = 2
@@ -61,9 +73,11 @@ class NullBackend:
         self._frames = 0
 
     def new_stream_state(self) -> "NullBackend":
+        """The back end itself, since it remembers nothing about any one sequence."""
         return self
 
     def submit(self, chunk: Chunk) -> Callable[[], Scores]:
+        """Take a chunk. The function returned gives made-up scores: [outputs, classes] and [outputs, cells]."""
         priors = chunk.priors()
         first = self._frames
         self._frames += len(priors)
@@ -71,8 +85,9 @@ class NullBackend:
         return lambda: Scores(rows, priors.astype(np.float32))
 
     def close(self) -> None:
-        pass
+        """Do nothing, as there is no memory to release."""
 
 
 def null_recognizer(info: ModelInfo) -> Recognizer:
+    """A recognizer with the whole pipeline for this model, and a `NullBackend` in place of the model."""
     return Recognizer(OpenedBackend("idle", "none", NullBackend(info)), allow_untrained=True)

@@ -6,9 +6,10 @@ from datetime import datetime, timezone
 
 import torch
 
+from signrt.bench.options import BenchOptions
 from signrt.bench.reporting.machine import MEGABYTE, describe_machine, describe_versions, peak_megabytes
 from signrt.bench.reporting.report import Report, Row
-from signrt.bench.session import BenchSession, Options
+from signrt.bench.session import BenchSession
 from signrt.bench.suites import (
     files,
     latency,
@@ -56,9 +57,10 @@ def _describe_classifiers(session: BenchSession) -> dict[str, str]:
     return {"model": model, "clips": "synthetic 640x480 pictures, or keypoints"}
 
 
-def run_benchmarks(
-    checkpoint: Checkpoint | ClassifierCheckpoint, suites: Sequence[str], options: Options
+def run_suites(
+    checkpoint: Checkpoint | ClassifierCheckpoint, suites: Sequence[str], options: BenchOptions
 ) -> Report:
+    """Run the named suites in one session, and gather their rows. `benchmark` describes the arguments."""
     if unknown := [suite for suite in suites if suite not in SUITES]:
         raise InputError(
             f"There is no suite {unknown[0]!r}. Choose from {', '.join(SUITES)}, or `compare A B`."
@@ -77,12 +79,14 @@ def run_benchmarks(
         if session.gpu is not None:
             free, total = torch.cuda.mem_get_info(session.gpu)
             protocol["GPU memory"] = f"{(total - free) / MEGABYTE:,.0f} MB in use at the end"
-    created = datetime.now(timezone.utc).isoformat(timespec="seconds")
+    notes = [BASELINE_NOTE] if times_speller else []
+    if models.SUITE in suites:
+        notes.append(MODELS_NOTE)
     return Report(
-        created,
-        describe_machine(session.gpu),
-        describe_versions(),
-        protocol,
-        rows,
-        [*[BASELINE_NOTE] * times_speller, *[MODELS_NOTE] * (models.SUITE in suites), *session.notes],
+        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        machine=describe_machine(session.gpu),
+        versions=describe_versions(),
+        protocol=protocol,
+        rows=rows,
+        notes=notes + session.notes,
     )

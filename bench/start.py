@@ -10,6 +10,7 @@ from signrt.runtime import Recognizer
 
 
 def main() -> None:
+    """Read a pickled checkpoint, subject and device from standard input, and run a two-frame clip."""
     checkpoint, subject, device = pickle.load(sys.stdin.buffer)
     clip = synthetic_clip(2, checkpoint.recipe.size)
     if subject == BASELINE:

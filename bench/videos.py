@@ -12,7 +12,7 @@ from signrt.export.synthetic import synthetic_frames
 
 @contextmanager
 def synthetic_video(count: int, width: int, height: int) -> Iterator[Path]:
-    """H.264 at 30 FPS."""
+    """Yield the path of a temporary H.264 video at 30 FPS, with `count` frames of this size in pixels."""
     with TemporaryDirectory(prefix="signrt-") as folder:
         path = Path(folder) / "synthetic.mp4"
         with av.open(str(path), "w") as container:

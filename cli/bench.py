@@ -8,15 +8,15 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from signrt.bench.accuracy.datasets import open_dataset
+from signrt.bench.benchmark import benchmark
+from signrt.bench.options import BenchOptions
 from signrt.bench.reporting.files import check_report_path, save_report
 from signrt.bench.reporting.report import Report
 from signrt.bench.reporting.tables import TextTable, comparison_tables, report_tables, to_markdown
 from signrt.cli.options import AnyModelOptions, DeviceOptions, expand_option_groups
 from signrt.cli.terminal import print_table, printable
 from signrt.export.models.mict_ranet.checkpoint import SeededCheckpoint
-from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.errors import InputError
-from signrt.runtime.host import require_packages
 
 Format = Literal["table", "json", "markdown"]
 SUITES_HELP = (
@@ -45,25 +45,18 @@ def bench(
             raise InputError(
                 "Compare two saved results with `signrt bench compare A.json B.json [--format ...]`."
             )
-        _print(comparison_tables(*(Report.read(Path(name)) for name in suites[1:])), [], output_format)
+        first = Report.read(Path(suites[1]))
+        second = Report.read(Path(suites[2]))
+        _print(comparison_tables(first, second), [], output_format)
         return
     for path in output or []:
         check_report_path(path)
     model = (
         source.prepare_any() if source.model or source.conf else SeededCheckpoint(architecture, source.size)
     )
-    if isinstance(model, Bundle):
-        raise InputError(
-            "The baseline needs the checkpoint, not a bundle. Or leave out -m: weights do not affect speed."
-        )
-    require_packages("torch", "psutil", extra="bench")
-    from signrt.bench.runner import run_benchmarks
-    from signrt.bench.session import Options
-
     data = open_dataset(dataset, frames) if dataset else None
-    report = run_benchmarks(
-        model, suites or [], Options(hardware.backend, hardware.device, hardware.precision, full, data)
-    )
+    options = BenchOptions(hardware.backend, hardware.device, hardware.precision, full, data)
+    report = benchmark(model, suites or [], options)
     if output_format == "json":
         print(report.to_json())
     else:

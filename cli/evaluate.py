@@ -2,16 +2,15 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 from signrt.bench.accuracy import evaluation
-from signrt.bench.accuracy.datasets import open_dataset
+from signrt.bench.accuracy.datasets import find_dataset
+from signrt.bench.accuracy.summary import summary_lines, summary_tables
 from signrt.cli.options import ModelOptions, Ray, ReadingOptions, RunOptions, expand_option_groups
 from signrt.cli.terminal import frame_progress, print_table
-from signrt.export.models.mict_ranet.conf import Conf, read_conf
-from signrt.runtime.errors import InputError
 
 
 @expand_option_groups
@@ -37,11 +36,7 @@ def evaluate(
     """Measure letter accuracy and speed on a labelled data set."""
     model = source.prepare()
     settings = reading.settings()
-    conf = read_conf(source.conf) if source.conf and dataset is None else Conf()
-    path = dataset or conf.dataset
-    if path is None:
-        raise InputError("Name a data set: a ChicagoFSWild CSV or an FSboard JSON file.")
-    data = open_dataset(path, frames or conf.frames, boxes or conf.boxes, scale, partition)
+    data = find_dataset(dataset, source.conf, frames, boxes, scale, partition)
     with (
         run.open_runner(model, settings, ray) as runner,
         frame_progress(len(data.clips), lambda: sum(clip.frames for clip in data.clips)) as advance,
@@ -50,31 +45,6 @@ def evaluate(
     if output_format == "json":
         print(json.dumps(report))
     else:
-        _print_report(report)
-
-
-def _percent(errors: dict[str, Any]) -> str:
-    return "none" if errors["letter_accuracy"] is None else f"{errors['letter_accuracy']:.2f}%"
-
-
-def _print_report(report: dict[str, Any]) -> None:
-    print(
-        f"Letter accuracy: {_percent(report)} on {report['letters']:,} letters in {report['clips']:,} clips"
-    )
-    print(
-        "Errors:",
-        ", ".join(f"{kind} {report[kind]:,}" for kind in ("substitutions", "deletions", "insertions")),
-    )
-    print("Spaces:", ", ".join(f"{count:,} {fate}" for fate, count in report["spaces"].items()))
-    print(f"Speed: {report['fps']:,.1f} FPS on {report['frames']:,} frames ({report['clock']})")
-    if report["left_out"]:
-        print(f"Left out: {report['left_out']:,} clips whose labels are not only letters and spaces")
-    if report["confusions"]:
-        rows = [
-            [repr(row["label"]), repr(row["predicted"]), str(row["count"])] for row in report["confusions"]
-        ]
-        print_table("Most confused", ["Signed", "Read", "Times"], rows)
-    rows = [
-        [pace, str(row["letters"]), _percent(row)] for pace, row in report["by_frames_per_letter"].items()
-    ]
-    print_table("By signing speed", ["Frames per letter", "Letters", "Accuracy"], rows)
+        print("\n".join(summary_lines(report)))
+        for table in summary_tables(report):
+            print_table(*table)

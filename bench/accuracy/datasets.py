@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from signrt.bench.accuracy.lists import Entry, read_chicago_list, read_fsboard_list
+from signrt.bench.accuracy.lists import ListedClip, read_chicago_list, read_fsboard_list
+from signrt.export.models.mict_ranet.conf import Conf, read_conf
 from signrt.runtime.errors import InputError
 from signrt.runtime.files.text import read_json_object
 from signrt.runtime.media.frames import Frame, Source
@@ -21,14 +22,24 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class LabelledClip:
+    """One clip of a data set.
+
+    Attributes:
+        name: What its list calls it.
+        label: The text that is spelled in it.
+        frames: How many frames it has.
+        location: A folder of JPEGs, or an HDF5 file of them.
+        crop: The part of each picture that the model sees. None leaves that to the settings.
+    """
+
     name: str
     label: str
     frames: int
-    location: Path  # A folder of JPEGs, or an HDF5 file of them.
+    location: Path
     crop: Crop | None
 
     def jpegs(self) -> Iterator[tuple[bytes, str]]:
-        """Each frame's bytes and name."""
+        """Yield each frame's encoded bytes, and what an error message should call that frame."""
         if self.location.suffix != ".h5":
             for path in (self.location / _frame_name(number) for number in range(1, self.frames + 1)):
                 yield path.read_bytes(), str(path)
@@ -45,6 +56,7 @@ class LabelledClip:
             raise InputError(f"{self.location} has no readable `frames` data set: {error}") from error
 
     def source(self) -> Source:
+        """The clip as a recognizer's input. Each frame is decoded only when it is needed."""
         from signrt.runtime.media.pictures import decode_picture
 
         frames = (
@@ -55,14 +67,24 @@ class LabelledClip:
 
 @dataclass(frozen=True)
 class Dataset:
+    """The clips to evaluate on.
+
+    Attributes:
+        path: The file that lists them.
+        clips: In the list's order.
+        left_out: How many more it lists, whose labels are not only letters and spaces.
+    """
+
     path: Path
     clips: list[LabelledClip]
     left_out: int = 0
 
     def labels(self, alphabet: Sequence[str]) -> list[str]:
-        """In the alphabet's letter case."""
+        """Each clip's label in the letter case of a model's `alphabet`. Any other character is an InputError."""
         known = set(alphabet)
-        labels = ["".join(c if c in known else c.swapcase() for c in clip.label) for clip in self.clips]
+        labels = [
+            "".join(char if char in known else char.swapcase() for char in clip.label) for clip in self.clips
+        ]
         for clip, label in zip(self.clips, labels, strict=True):
             if unknown := [char for char in label if char not in known]:
                 raise InputError(
@@ -75,7 +97,18 @@ class Dataset:
 def open_dataset(
     path: Path, root: Path | None = None, boxes: Path | None = None, scale: int = 2, partition: str = "test"
 ) -> Dataset:
-    """`path` is a list file, or a folder with `test.csv`. Frames and boxes are looked for beside the list."""
+    """Read a data set's list, and check that the files of its clips exist.
+
+    Args:
+        path: A ChicagoFSWild CSV, a folder that has `PARTITION.csv`, or an FSboard JSON file.
+        root: The folder of clips. None looks beside the list.
+        boxes: ChicagoFSWild's file of the squares to crop. None looks beside the list.
+        scale: Which of each clip's squares to crop, from 1 to 4.
+        partition: "train", "dev" or "test".
+
+    Raises:
+        InputError: A file is missing or damaged. The message names it.
+    """
     path = path / f"{partition}.csv" if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"{path} does not exist; expected a ChicagoFSWild CSV or an FSboard JSON file.")
@@ -89,6 +122,20 @@ def open_dataset(
     if count > 1:
         raise InputError(f"{path} lists {name} {count} times.")
     return dataset
+
+
+def find_dataset(
+    path: Path | None, conf: Path | None, root: Path | None, boxes: Path | None, scale: int, partition: str
+) -> Dataset:
+    """Open the data set at `path` or, if there is none, the one that the author's `conf` file names.
+
+    The other arguments are those of `open_dataset`, and win over what `conf` says.
+    """
+    named = read_conf(conf) if conf and path is None else Conf()
+    path = path or named.dataset
+    if path is None:
+        raise InputError("Name a data set: a ChicagoFSWild CSV or an FSboard JSON file.")
+    return open_dataset(path, root or named.frames, boxes or named.boxes, scale, partition)
 
 
 def _frame_name(number: int) -> str:
@@ -137,7 +184,7 @@ def _chicago(path: Path, root: Path, boxes: Path | None, scale: int, partition: 
     return Dataset(path, clips)
 
 
-def _square(squares: dict[str, Any], entry: Entry, scale: int, path: Path) -> Box:
+def _square(squares: dict[str, Any], entry: ListedClip, scale: int, path: Path) -> Box:
     try:
         x, y, radius = (int(squares[entry.name][str(scale)][key]) for key in ("cx", "cy", "r"))
     except (KeyError, TypeError, ValueError, OverflowError):

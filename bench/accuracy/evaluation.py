@@ -23,10 +23,22 @@ def evaluate(
     author_clock: bool = False,
     progress: Progress = lambda frames=0, inputs=0: None,
 ) -> dict[str, Any]:
-    """Accuracy and speed. The author's clock takes a clip at a time, and leaves out reading and cropping."""
+    """Measure letter accuracy and speed.
+
+    Args:
+        runner: The model, in this process or on a Ray cluster.
+        dataset: The labelled clips.
+        settings: How to prepare the frames and decode the scores.
+        author_clock: Whether to time as the author does: a clip at a time, without reading and cropping.
+        progress: Called with `frames=` or `inputs=`, the number of frames or clips that have just been read.
+
+    Returns:
+        What `signrt evaluate --format json` prints: the fields of `Scoreboard.to_dict`, the counts of clips and
+        frames, the speed, and each clip's text.
+    """
     clips = dataset.clips
     labels = dataset.labels(runner.info.classes)
-    timed: list[tuple[int, float]] = []
+    timed: list[tuple[int, float]] = []  # Frames, and the seconds that they took.
     if not author_clock:
         results = runner.transcribe_each([clip.source for clip in clips], settings, progress)
     elif isinstance(runner, Recognizer):
@@ -43,7 +55,10 @@ def evaluate(
         texts[clips[index].name] = result.text
         progress(inputs=1)
     frames = sum(clip.frames for clip in clips)
-    timed = timed[1:] or timed or [(frames, perf_counter() - began)]  # He does not time the first clip.
+    if not author_clock:
+        timed = [(frames, perf_counter() - began)]
+    elif len(timed) > 1:
+        timed = timed[1:]  # The author does not time the first clip.
     return board.to_dict() | {
         "clips": len(clips),
         "left_out": dataset.left_out,

@@ -10,7 +10,9 @@ from signrt.runtime.files.text import read_json_object, read_rows
 PUBLISHER_COLUMNS = ("filename", "label_proc", "number_of_frames", "partition")
 
 
-class Entry(NamedTuple):
+class ListedClip(NamedTuple):
+    """What a list says about one clip: its name, the text spelled in it, and its number of frames."""
+
     name: str
     label: str
     frames: int
@@ -23,16 +25,24 @@ def _frame_count(value: object, where: str) -> int:
     return int(match[1])
 
 
-def _entry(name: str, label: str, frames: str, where: str) -> Entry:
+def _entry(name: str, label: str, frames: str, where: str) -> ListedClip:
     if label != label.strip() and frames != frames.strip():
         raise InputError(
             f"{where}: the cells are padded with spaces, and a label's own spaces count. Remove the padding."
         )
-    return Entry(name.strip(), label, _frame_count(frames, where))
+    return ListedClip(name.strip(), label, _frame_count(frames, where))
 
 
-def read_chicago_list(path: Path, partition: str) -> tuple[list[Entry], bool]:
-    """The clips, and whether the list is the publisher's, which has a header and partitions."""
+def read_chicago_list(path: Path, partition: str) -> tuple[list[ListedClip], bool]:
+    """Read a ChicagoFSWild CSV, in the model author's form or the data set publisher's.
+
+    Args:
+        path: The file.
+        partition: The part to keep, if the list is the publisher's, which has a header and partitions.
+
+    Returns:
+        The clips, and whether the list is the publisher's.
+    """
     rows = read_rows(path)
     for position, (_, row) in enumerate(rows):
         header = [cell.strip().lower() for cell in row]
@@ -48,7 +58,7 @@ def read_chicago_list(path: Path, partition: str) -> tuple[list[Entry], bool]:
 
 def _publisher_entries(
     path: Path, header: list[str], rows: list[tuple[int, list[str]]], partition: str
-) -> list[Entry]:
+) -> list[ListedClip]:
     if missing := [column for column in PUBLISHER_COLUMNS if column not in header]:
         raise InputError(f"{path} lacks the column {', '.join(missing)}.")
     entries = []
@@ -65,12 +75,13 @@ def _publisher_entries(
     return entries
 
 
-def read_fsboard_list(path: Path) -> list[Entry]:
+def read_fsboard_list(path: Path) -> list[ListedClip]:
+    """The clips in an FSboard JSON file, which maps each name to an object with "label" and "frames"."""
     entries = []
     for name, fields in read_json_object(path).items():
         if not isinstance(fields, dict) or not isinstance(fields.get("label"), str):
             raise InputError(f'{path}: the entry {name} must be an object with "label" and "frames".')
         entries.append(
-            Entry(name, fields["label"], _frame_count(fields.get("frames"), f"{path}, clip {name}"))
+            ListedClip(name, fields["label"], _frame_count(fields.get("frames"), f"{path}, clip {name}"))
         )
     return entries

@@ -27,7 +27,7 @@ _loaded: list[ClassifierCheckpoint] = []
 
 
 def milliseconds(work: Callable[[], object]) -> float:
-    """The median, after one untimed call."""
+    """The median time of `work`, which is called once untimed and then for `SECONDS`."""
     work()
     times: list[float] = []
     while sum(times) < SECONDS:
@@ -38,12 +38,23 @@ def milliseconds(work: Callable[[], object]) -> float:
 
 
 class Framework(ExitStack):
+    """A child process that holds a classifier in its source framework. Use it in a `with` block.
+
+    Args:
+        checkpoint: The classifier.
+        gpu: A CUDA device number, or None for the CPU.
+
+    Attributes:
+        name: The framework and how it is called, for the report.
+    """
+
     def __init__(self, checkpoint: ClassifierCheckpoint, gpu: int | None) -> None:
         super().__init__()
         self._process = self.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
         self.name = self._process.submit(_load, checkpoint, gpu).result()
 
     def time(self) -> dict[str, float]:
+        """Milliseconds by case: for `LIVE` and, if the model reads more than one frame, for `CLIP`."""
         return self._process.submit(_time).result()
 
 
@@ -72,7 +83,9 @@ def _time() -> dict[str, float]:
     def predict(frames: Any) -> None:
         for frame in frames:
             if family.prepare is not None:
-                frame = family.prepare(cropped(frame, family.live_settings.crop), info.frame_shape, Settings())
+                frame = family.prepare(
+                    cropped(frame, family.live_settings.crop), info.frame_shape, Settings()
+                )
             window.append(frame)
         checkpoint.plain_probabilities(np.stack(window))
 

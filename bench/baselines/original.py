@@ -13,14 +13,23 @@ from torch import Tensor
 from signrt.export.models.mict_ranet.plain_priors import clip_priors, half_size_grey, scaled_flow, to_prior
 from signrt.export.models.mict_ranet.reference import Reference, decode
 from signrt.runtime.arrays import Pixels
-from signrt.runtime.stream import Timings
+from signrt.runtime.stream import Stream, Timings
 from signrt.runtime.text.ctc_search import BeamSearch
 
 
 class ClipResult(NamedTuple):
+    """What the baseline gave for one clip, and the seconds that it took.
+
+    Attributes:
+        probabilities: [frames, classes].
+        normalising: Seconds to normalise the frames, which the author's clock leaves out.
+        clocked: Seconds that his clock counts: flow, upload, model and beam search.
+        model: The part of those that upload and model took.
+    """
+
     probabilities: NDArray[np.float32]
-    normalising: float  # Seconds, which the author's clock leaves out.
-    clocked: float  # Flow, upload, model and beam search.
+    normalising: float
+    clocked: float
     model: float
 
 
@@ -28,7 +37,13 @@ class ClipResult(NamedTuple):
 def run_clip(
     reference: Reference, frames: Pixels, backbone: Callable[[Tensor], Tensor] | None = None
 ) -> ClipResult:
-    """`backbone` stands in for PyTorch's."""
+    """Read one clip as the original program does, and time its stages.
+
+    Args:
+        reference: The plain model.
+        frames: RGB uint8, [frames, size, size, 3].
+        backbone: What to run in place of PyTorch's backbone, such as the result of `plain_backbone`.
+    """
     began = perf_counter()
     inputs = reference.normalise(torch.from_numpy(frames))
     normalised = perf_counter()
@@ -42,7 +57,15 @@ def run_clip(
 
 
 class BaselineWindow:
-    """His webcam loop, timed from a full window: every frame runs the whole backbone on all of it."""
+    """The author's webcam loop, timed from a full window: every frame runs the backbone on all of it.
+
+    Args:
+        reference: The plain model.
+        window: How many frames the backbone reads for each prediction.
+
+    Attributes:
+        timings: The seconds that each stage of the latest `push` took.
+    """
 
     def __init__(self, reference: Reference, window: int) -> None:
         info = reference.info
@@ -56,6 +79,7 @@ class BaselineWindow:
 
     @torch.inference_mode()
     def push(self, frame: Pixels) -> None:
+        """Make one prediction for a new RGB uint8 frame, [size, size, 3]. Only its timings are kept."""
         reference = self._reference
         began = perf_counter()
         self._frames.append(reference.normalise(torch.from_numpy(frame[None])))
@@ -75,3 +99,6 @@ class BaselineWindow:
         self.timings = Timings(
             resized - began, modelled - flowed, perf_counter() - modelled, flowed - resized
         )
+
+
+LiveReader = Stream | BaselineWindow  # Either takes one frame at a time with `push`.

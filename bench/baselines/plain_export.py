@@ -35,17 +35,24 @@ class _Plain(nn.Module):
 
 
 def plain_backbone(reference: Reference, backend: str, config: BackendConfig, lengths: list[int]) -> Backbone:
-    """Takes and gives FP32 tensors on the reference's device."""
+    """The unchanged Conv3d backbone, loaded on a back end's library.
+
+    Args:
+        reference: The plain model.
+        backend: One of `PLAIN_BACKENDS`.
+        config: The device and the precision.
+        lengths: The clips' numbers of frames, which TensorRT must know in advance.
+
+    Returns:
+        A function from normalised frames, [frames, 3, size, size], to features, [frames, channels, map, map].
+        Both are FP32 tensors on the reference's device.
+    """
     dtype = getattr(torch, DTYPES[config.precision])
     module = copy.deepcopy(reference.model.cnn).to(dtype)
     run: Backbone = module
     if backend != "torch":
         with _exported(module.cpu(), reference, DTYPES[config.precision]) as path:
-            run = (
-                _tensorrt(path, reference, config, lengths)
-                if backend == "tensorrt"
-                else _onnxruntime(path, config)
-            )
+            run = ONNX_LOADERS[backend](path, reference, config, lengths)
     return lambda frames: run(frames.to(dtype)).float()
 
 
@@ -67,13 +74,13 @@ def _features_like(frames: Tensor) -> Tensor:
     return frames.new_empty(len(frames), FEATURES, frames.shape[2] // 16, frames.shape[3] // 16)
 
 
-def _onnxruntime(path: Path, config: BackendConfig) -> Backbone:
+def _onnxruntime(path: Path, reference: Reference, config: BackendConfig, lengths: list[int]) -> Backbone:
     session = open_session(import_onnxruntime(config), path, config)
 
     def run(frames: Tensor) -> Tensor:
         features = _features_like(frames)
         binding = session.io_binding()
-        device = frames.device.type, config.gpu or 0, np.dtype(DTYPES[config.precision]).type
+        device = (frames.device.type, config.gpu or 0, np.dtype(DTYPES[config.precision]).type)
         binding.bind_input("frames", *device, tuple(frames.shape), frames.data_ptr())
         binding.bind_output("features", *device, tuple(features.shape), features.data_ptr())
         if frames.is_cuda:
@@ -112,3 +119,8 @@ def _tensorrt(path: Path, reference: Reference, config: BackendConfig, lengths: 
             engine.prepare()
         weakref.finalize(run, cleanup.pop_all().close)
     return run
+
+
+# How each library loads a plain ONNX file. A back end that is not here is timed without such a peer.
+ONNX_LOADERS = {"onnxruntime": _onnxruntime, "tensorrt": _tensorrt}
+PLAIN_BACKENDS = ("torch", *ONNX_LOADERS)

@@ -5,7 +5,7 @@ import io
 from pathlib import Path
 
 from signrt.bench.reporting.report import BASELINE, FORMAT, Report
-from signrt.bench.reporting.tables import number, report_tables, to_markdown
+from signrt.bench.reporting.tables import format_number, report_tables, to_markdown
 from signrt.runtime.errors import InputError
 from signrt.runtime.files.storage import check_output, write_atomically
 
@@ -13,6 +13,7 @@ CHART_SUFFIXES = (".svg", ".png")
 
 
 def check_report_path(path: Path) -> None:
+    """Raise an InputError if a report cannot be saved at `path`, or would replace a file that is no report."""
     if path.suffix not in (".json", ".md", *CHART_SUFFIXES):
         raise InputError(f"{path} must end in .json, .md, .svg or .png.")
     if path.suffix in CHART_SUFFIXES and importlib.util.find_spec("matplotlib") is None:
@@ -28,6 +29,7 @@ def _is_report(path: Path) -> bool:
 
 
 def save_report(report: Report, path: Path) -> None:
+    """Write a report, whole or not at all, to a path that `check_report_path` has accepted."""
     if path.suffix == ".json":
         content = (report.to_json(indent=1) + "\n").encode()
     elif path.suffix == ".md":
@@ -51,7 +53,7 @@ def _chart(report: Report, kind: str) -> bytes:
         axes = figure.add_subplot(lines, 2, index)
         colours = ["#8a8f98" if row.subject == BASELINE else "#2b6cb0" for row in rows]
         bars = axes.barh([row.subject for row in rows], [row.value or 0 for row in rows], color=colours)
-        labels = [number(row.value) + (f"  ({row.ratio:.1f}x)" if row.ratio else "") for row in rows]
+        labels = [format_number(row.value) + (f"  ({row.ratio:.1f}x)" if row.ratio else "") for row in rows]
         axes.bar_label(bars, labels, padding=4)
         axes.set_title(f"{suite}: {case} ({unit})", loc="left", fontsize=11, parse_math=False)
         axes.invert_yaxis()

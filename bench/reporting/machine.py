@@ -17,6 +17,7 @@ PACKAGES = (
 
 
 def describe_machine(gpu: int | None) -> dict[str, str]:
+    """The device, memory and system, as text by name. `gpu` is a CUDA device number, or None for the CPU."""
     cpu_info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", cpu_info.read_text()) if cpu_info.exists() else None
     cpu = f"{named[1] if named else platform.processor() or platform.machine()}, {usable_cores()} cores"
@@ -29,6 +30,7 @@ def describe_machine(gpu: int | None) -> dict[str, str]:
 
 
 def describe_versions() -> dict[str, str]:
+    """The versions of Python and of the installed packages that affect speed, by name."""
     return {"python": platform.python_version(), **installed_versions(PACKAGES)}
 
 

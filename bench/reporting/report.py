@@ -2,22 +2,38 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import median
 
-from signrt.runtime.errors import InputError
+import msgspec
+
+from signrt.runtime.files.schema import FileFormat
 from signrt.runtime.files.text import read_json_object
 
 FORMAT = "signrt bench"
-VERSION = 1
+REPORT_FORMAT = FileFormat(FORMAT, 1, "a result of `signrt bench`")
 BASELINE = "baseline"
 NOISY = 0.2  # A spread of more than this share of the median.
 
 
 @dataclass(frozen=True)
 class Row:
-    """One figure. `ratio` is how many times better than the case's baseline it is, whichever way `unit` runs."""
+    """One figure.
+
+    Attributes:
+        suite: The suite that measured it, such as "throughput".
+        case: What was done, such as "a clip at a time".
+        subject: What did it: `BASELINE`, or a contender such as "onnxruntime fp32".
+        unit: The unit of `value`, `low` and `high`.
+        value: The median of the samples.
+        low: The smallest sample.
+        high: The largest sample.
+        samples: How many there were. 0 marks a figure that is quoted and not measured.
+        ratio: How many times better than the baseline it is, whether the unit is a speed or a time.
+        details: More numbers by name, such as "p99".
+        note: A remark for the reader.
+    """
 
     suite: str
     case: str
@@ -35,18 +51,33 @@ class Row:
     def of(
         cls, suite: str, case: str, subject: str, unit: str, samples: Sequence[float], **details: float
     ) -> "Row":
+        """The row for one or more samples, noted as noisy if they spread widely. The rest is as in `Row`."""
         middle = median(samples)
         low = min(samples)
         high = max(samples)
         note = "noisy" if high - low > NOISY * middle else ""
-        return cls(suite, case, subject, unit, middle, low, high, len(samples), None, details, note)
+        return cls(suite, case, subject, unit, middle, low, high, len(samples), details=details, note=note)
 
     def noting(self, note: str) -> "Row":
+        """A copy with `note` put before its own."""
         return replace(self, note=", ".join(filter(None, [note, self.note])))
 
 
 @dataclass(frozen=True)
 class Report:
+    """The result of one run. Its fields and `Row`'s are also the schema of its JSON file.
+
+    A field that is added needs a default, so that earlier files still open.
+
+    Attributes:
+        created: When the run ended, in ISO 8601.
+        machine: The device, memory and system.
+        versions: Each package's version.
+        protocol: The model, the clips, how thorough the run was, and the memory that it took.
+        rows: The figures.
+        notes: What the baseline is, and what could not be measured.
+    """
+
     created: str
     machine: dict[str, str]
     versions: dict[str, str]
@@ -55,19 +86,16 @@ class Report:
     notes: list[str]
 
     def to_json(self, indent: int | None = None) -> str:
-        return json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=indent)
+        """The report as JSON: on one line, or with each level indented by `indent` spaces."""
+        return json.dumps(REPORT_FORMAT.header | msgspec.to_builtins(self), indent=indent)
 
     @classmethod
     def read(cls, path: Path) -> "Report":
+        """Open a report that this release or an earlier one saved as JSON.
+
+        Raises:
+            InputError: It is damaged, of another format, or newer. The message names the file and the field.
+        """
         document = read_json_object(path)
-        if document.pop("format", None) != FORMAT:
-            raise InputError(f"{path} is not a result of `signrt bench`.")
-        if (version := document.pop("version", None)) != VERSION:
-            raise InputError(
-                f"{path} has format version {version}; this signrt reads {VERSION}. Upgrade signrt."
-            )
-        try:
-            document["rows"] = [Row(**row) for row in document["rows"]]
-            return cls(**document)
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged: {error}.") from error
+        REPORT_FORMAT.version_of(document, str(path))
+        return REPORT_FORMAT.convert(document, cls, str(path))

@@ -1,1 +1,4 @@
-"""One module for each suite. Its `run` takes the arena and returns rows."""
+"""One module for each suite. It has a name, `SUITE`, and a `run` that takes the session and returns rows.
+
+To add a suite, write such a module and list it in `signrt.bench.runner.SUITES`.
+"""

@@ -12,10 +12,11 @@ from signrt.runtime.media.opening import load_squares
 
 SUITE = "files"
 BUDGET_SECONDS = 5
-VIDEOS = ((2, 224, 224), (300, 224, 224), (60, 1920, 1080))
+VIDEOS = ((2, 224, 224), (300, 224, 224), (60, 1920, 1080))  # Frames, width and height.
 
 
 def run(session: BenchSession) -> list[Row]:
+    """Frames a second for each of `VIDEOS`, from the file to its text, for the baseline and each contender."""
     from signrt.bench.videos import synthetic_video
 
     def baseline(path: Path, count: int) -> None:
@@ -28,7 +29,10 @@ def run(session: BenchSession) -> list[Row]:
     for count, width, height in VIDEOS:
         with synthetic_video(count, width, height) as path:
             work: dict[str, Callable[[], object]] = {BASELINE: partial(baseline, path, count)}
-            work |= {str(e.contender): partial(e.recognizer.transcribe, path) for e in session.entrants}
+            work |= {
+                str(loaded.contender): partial(loaded.recognizer.transcribe, path)
+                for loaded in session.contenders
+            }
             samples = session.take_turns(
                 (partial(time, name, count, task) for name, task in work.items()), BUDGET_SECONDS
             )

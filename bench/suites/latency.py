@@ -12,10 +12,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from signrt.bench.baselines.original import BaselineWindow
+from signrt.bench.baselines.original import BaselineWindow, LiveReader
 from signrt.bench.reporting.report import BASELINE, Row
 from signrt.bench.session import BenchSession, with_ratios
-from signrt.runtime import Stream
 from signrt.runtime.arrays import Pixels
 
 SUITE = "latency"
@@ -27,38 +26,41 @@ STAGES = {"resize": "crop and resize", "model": "model, with transfers", "decode
 
 
 def run(session: BenchSession) -> list[Row]:
-    count = 150 if session.full else 45 if session.gpu is not None else 10  # In each round.
-    lives: dict[str, tuple[Stream | BaselineWindow, int]] = {
-        BASELINE: (
-            BaselineWindow(session.baseline, BASELINE_WINDOW),
-            count if session.gpu is not None else count // 10,
-        )
+    """Milliseconds for a live frame, in all and by stage, and seconds for a warm and a cold start."""
+    count = _frames_in_a_round(session)
+    baseline_count = count if session.gpu is not None else count // 10  # On a CPU it is that much slower.
+    readers: dict[str, tuple[LiveReader, int]] = {
+        BASELINE: (BaselineWindow(session.baseline, BASELINE_WINDOW), baseline_count)
     }
     frames = iter(session.frames())
-    for contender, _, recognizer in session.entrants:
+    for contender, _, recognizer in session.contenders:
         stream = recognizer.stream()
         stream.push(np.stack([next(frames) for _ in range(session.info.look_ahead + 1)]))
-        lives[str(contender)] = stream, count
+        readers[str(contender)] = (stream, count)
     samples: dict[tuple[str, str], list[float]] = defaultdict(list)
     for _ in range(ROUNDS):
-        for subject, (live, pushes) in lives.items():
-            for case, seconds in _at_camera_pace(live, frames, pushes):
+        for subject, (reader, pushes) in readers.items():
+            for case, seconds in _at_camera_pace(reader, frames, pushes):
                 samples[case, subject].append(1000 * seconds)
     rows = [_row(session, *key, milliseconds) for key, milliseconds in samples.items()]
-    return with_ratios([*rows, *_starts(session)], {"cold start": "warm start"})
+    return with_ratios([*rows, *_time_starts(session)], {"cold start": "warm start"})
 
 
-def _at_camera_pace(
-    live: Stream | BaselineWindow, frames: Iterator[Pixels], count: int
-) -> Iterator[tuple[str, float]]:
-    live.push(next(frames))  # Untimed: memory that has lain idle is slow at first.
+def _frames_in_a_round(session: BenchSession) -> int:
+    if session.full:
+        return 150
+    return 10 if session.gpu is None else 45
+
+
+def _at_camera_pace(reader: LiveReader, frames: Iterator[Pixels], count: int) -> Iterator[tuple[str, float]]:
+    reader.push(next(frames))  # Untimed: memory that has lain idle is slow at first.
     for _ in range(count):
         frame = next(frames)
         began = time.perf_counter()
-        live.push(frame)
+        reader.push(frame)
         spent = time.perf_counter() - began
         yield TOTAL, spent
-        yield from ((STAGES[stage], seconds) for stage, seconds in live.timings._asdict().items())
+        yield from ((STAGES[stage], seconds) for stage, seconds in reader.timings._asdict().items())
         time.sleep(max(1 / CAMERA_FPS - spent, 0))
 
 
@@ -73,7 +75,7 @@ def _row(session: BenchSession, case: str, subject: str, milliseconds: list[floa
     return replace(row, note="beside the model") if case == "flow" and subject != BASELINE else row
 
 
-def _starts(session: BenchSession) -> Iterator[Row]:
+def _time_starts(session: BenchSession) -> Iterator[Row]:
     """From a new process to the text of a two-frame clip. A cold start has an empty cache."""
 
     def start(case: str, subject: str, environment: dict[str, str]) -> Iterator[Row]:
@@ -87,9 +89,10 @@ def _starts(session: BenchSession) -> Iterator[Row]:
             seconds = time.perf_counter() - began
             yield Row.of(SUITE, case, subject, "s", [seconds], peak_MB=round(float(child.stdout.split()[-1])))
 
-    subjects = [str(entrant.contender) for entrant in session.entrants]
+    subjects = [str(loaded.contender) for loaded in session.contenders]
     for subject in [BASELINE, *subjects] if session.thorough else [BASELINE, subjects[0]]:
         yield from start("warm start", subject, {})
-    if not subjects[0].endswith("int8"):
+    # An empty cache has no INT8 calibration to start from.
+    if session.contenders[0].contender.precision != "int8":
         with TemporaryDirectory(prefix="signrt-") as empty:
             yield from start("cold start", subjects[0], {"SIGNRT_CACHE": empty})

@@ -9,13 +9,13 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from signrt.bench.baselines.frameworks import CLIP, LIVE, Framework, milliseconds
-from signrt.bench.contenders import Contender, candidates
+from signrt.bench.contenders import Contender, find_contenders, usual_precision
 from signrt.bench.reporting.report import BASELINE, Row
 from signrt.bench.session import BenchSession, with_ratios
 from signrt.export.models.classifier_checkpoints import ClassifierCheckpoint
 from signrt.export.synthetic import synthetic_signing
 from signrt.export.verification.seeded_classifiers import seeded_classifiers
-from signrt.export.verification.verify_classifier import verify
+from signrt.export.verification.verify import verify
 from signrt.runtime import Classifier, Settings
 from signrt.runtime.errors import BackendError
 
@@ -25,6 +25,7 @@ Times = dict[tuple[str, str], float]
 
 
 def run(session: BenchSession) -> list[Row]:
+    """Milliseconds for a live prediction and for a clip: of the session's classifier, or of four seeded ones."""
     if session.classifier is not None:
         return _compare(session, session.classifier)
     with TemporaryDirectory(prefix="signrt-") as folder:
@@ -49,11 +50,13 @@ def _tasks(
 ) -> Iterator[Callable[[], Times]]:
     precision = session.options.precision
     if precision == "auto":
-        precision = "fp32" if session.gpu is None else checkpoint.family.gpu_precision
-    for contender in candidates(session.gpu is not None, session.options.backend, precision):
+        precision = usual_precision(checkpoint.family, session.device_kind)
+    for contender in find_contenders(
+        checkpoint.family, session.device_kind, session.options.backend, precision
+    ):
         try:
-            choice = contender.open(checkpoint, session.device)
-            classifier = stack.enter_context(Classifier(choice, allow_untrained=True))
+            opened = contender.open(checkpoint, session.device)
+            classifier = stack.enter_context(Classifier(opened, allow_untrained=True))
             (check,) = verify(classifier, checkpoint, [], Settings())
             if not check.agrees:
                 raise BackendError(f"not timed: {check.difference:.2g} from the reference")

@@ -9,14 +9,16 @@ from time import process_time
 from signrt.bench.null_backend import null_recognizer
 from signrt.bench.reporting.report import BASELINE, Row
 from signrt.bench.session import BenchSession, rate, with_ratios
-from signrt.export.models.mict_ranet.plain_priors import clip_priors
 from signrt.runtime import Recognizer, Settings
+from signrt.runtime.arrays import Pixels
 from signrt.runtime.media.opening import open_source
+from signrt.runtime.model.info import ModelInfo
 from signrt.runtime.preprocess.crop import to_model_square
-from signrt.runtime.preprocess.motion import farneback, flow_input
+from signrt.runtime.preprocess.motion import MotionPrior, farneback, flow_input, measure_motion
 
 SUITE = "pipeline"
 SUBJECT = "signrt without a model"
+IN_MEMORY = "frames in memory"
 BUDGET_SECONDS = 10
 FRAMES_PER_CORE = 500
 VIDEO_FRAMES = 120
@@ -24,6 +26,7 @@ VIDEO_SIZES = ((224, 224), (1920, 1080))
 
 
 def run(session: BenchSession) -> list[Row]:
+    """Frames a second with no model: from memory, against optical flow alone, and from video files."""
     with null_recognizer(session.info) as recognizer:
         rows = _in_memory(session, recognizer)
         if importlib.util.find_spec("av") is None:
@@ -49,9 +52,8 @@ def _in_memory(session: BenchSession, recognizer: Recognizer) -> list[Row]:
         lambda: {SUBJECT: rate(len(frames), lambda: recognizer.transcribe(frames))},
     ]
     samples = session.take_turns(tasks, BUDGET_SECONDS)
-    baseline, ours = (
-        Row.of(SUITE, "frames in memory", name, "FPS", values) for name, values in samples.items()
-    )
+    baseline = Row.of(SUITE, IN_MEMORY, BASELINE, "FPS", samples[BASELINE])
+    ours = Row.of(SUITE, IN_MEMORY, SUBJECT, "FPS", samples[SUBJECT])
     return with_ratios([baseline.noting("Farneback alone, on every core"), ours])
 
 
@@ -74,12 +76,21 @@ def _shares(session: BenchSession, recognizer: Recognizer, path: Path) -> dict[s
     marks.append(process_time())
     squares = [to_model_square(frame.load(), "centre", size) for frame in frames]
     marks.append(process_time())
-    clip_priors(squares, session.info)
+    _make_priors(squares, session.info)
     marks.append(process_time())
     recognizer.transcribe([squares[0]] * len(squares))  # A still picture skips the flow.
     marks.append(process_time())
     names = ("decoding_%", "converting_and_resizing_%", "flow_%", "the_rest_%")
     return {
-        name: round(100 * (b - a) / (marks[-1] - marks[0]))
-        for name, (a, b) in zip(names, pairwise(marks), strict=True)
+        name: round(100 * (ended - began) / (marks[-1] - marks[0]))
+        for name, (began, ended) in zip(names, pairwise(marks), strict=True)
     }
+
+
+def _make_priors(squares: list[Pixels], info: ModelInfo) -> list[Pixels]:
+    """Each frame's motion prior, [map, map], by the runtime's own code but on this thread alone."""
+    prior = MotionPrior(info.input_size, info.map_size, Settings().flow_span)
+    prior.add(None)  # The first frame has no motion.
+    for previous, current in pairwise(map(flow_input, squares)):
+        prior.add(measure_motion(previous, current))
+    return [prior.next() for _ in squares]

@@ -6,6 +6,7 @@ import time
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -33,10 +34,24 @@ COLLECT = """count => new Promise(resolve => {
     if (samples.push([detail.total, detail.runtime, heap]) === count) resolve(samples.slice());
   });
 })"""
-Sample = tuple[float, float, float]  # Milliseconds in all and in the runtime, and bytes of memory.
+
+
+class Sample(NamedTuple):
+    """One frame's round trip.
+
+    Attributes:
+        total_ms: From the frame to its reading, as the client saw it.
+        runtime_ms: The part of that which the runtime took.
+        memory_bytes: The memory of the process, or of the page, at that moment.
+    """
+
+    total_ms: float
+    runtime_ms: float
+    memory_bytes: float
 
 
 def run(session: BenchSession) -> list[Row]:
+    """Milliseconds that each client's round trip adds to the first contender, and the drift of a long session."""
     from signrt.bench.serving import find_chromium
 
     clients = {"Python client": _python_client}
@@ -44,7 +59,7 @@ def run(session: BenchSession) -> list[Row]:
         clients["the page, in Chromium"] = _page
     else:
         session.note("No figures for the page: it takes Chromium and signrt's `test` extra.")
-    contender, _, recognizer = session.entrants[0]
+    contender, _, recognizer = session.contenders[0]
     # A frame that waits behind the one before would measure the model's speed, not the server's.
     rows = []
     fps = next((rate for rate in PACES if keeps_up(recognizer, HEADROOM * rate)), PACES[-1])
@@ -52,7 +67,7 @@ def run(session: BenchSession) -> list[Row]:
         samples = client(
             session, recognizer, fps, SETTLING_FRAMES + PACED_FRAMES * (6 if session.full else 1)
         )
-        added = [total - runtime for total, runtime, _ in samples[SETTLING_FRAMES:]]
+        added = [sample.total_ms - sample.runtime_ms for sample in samples[SETTLING_FRAMES:]]
         p90, p99 = np.percentile(added, [90, 99]).tolist()
         row = Row.of(SUITE, f"added to {contender} at {fps} FPS", name, "ms", added, p90=p90, p99=p99)
         rows.append(replace(row, note=""))
@@ -68,14 +83,14 @@ def _drift(name: str, samples: list[Sample], whose: str) -> Row:
     tenth = max(len(samples) // 10, 1)
     first = samples[:tenth]
     last = samples[-tenth:]
+    growth = min(sample.memory_bytes for sample in last) - min(sample.memory_bytes for sample in first)
     details = {
-        "first_tenth_ms": median(sample[0] for sample in first),
-        "last_tenth_ms": median(sample[0] for sample in last),
-        f"{whose}_growth_MB": round((min(s[2] for s in last) - min(s[2] for s in first)) / MEGABYTE, 1),
+        "first_tenth_ms": median(sample.total_ms for sample in first),
+        "last_tenth_ms": median(sample.total_ms for sample in last),
+        f"{whose}_growth_MB": round(growth / MEGABYTE, 1),
     }
-    row = Row.of(
-        SUITE, "round trip in a long session, without a model", name, "ms", [s[0] for s in samples], **details
-    )
+    totals = [sample.total_ms for sample in samples]
+    row = Row.of(SUITE, "round trip in a long session, without a model", name, "ms", totals, **details)
     return replace(row, note="")
 
 
@@ -102,7 +117,7 @@ def _python_client(
             socket.send(frame_message(frame, index / fps))
             reply = json.loads(socket.recv())
             spent = time.perf_counter() - began
-            samples.append((1000 * spent, reply["runtime_ms"], float(process.memory_info().rss)))
+            samples.append(Sample(1000 * spent, reply["runtime_ms"], float(process.memory_info().rss)))
             time.sleep(max(1 / fps - spent, 0) if paced else 0)
     return samples
 
@@ -116,4 +131,4 @@ def _page(
     flags = [f"--use-fake-device-for-media-stream=fps={fps}", "--enable-precise-memory-info"]
     with _served(recognizer, fps) as url, browser_page(flags) as page:
         page.goto(url)
-        return list(page.evaluate(COLLECT, count))
+        return [Sample(*values) for values in page.evaluate(COLLECT, count)]

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from signrt.bench.baselines.original import BaselineWindow
+from signrt.bench.baselines.original import BaselineWindow, LiveReader
 from signrt.bench.reporting.report import BASELINE, Row
 from signrt.bench.session import BenchSession, with_ratios
 from signrt.runtime import Recognizer, Stream
@@ -20,22 +20,25 @@ BOUND_SECONDS = 0.1
 MAX_STREAMS = 512
 BASELINE_WINDOW = 13
 CASE = f"30 FPS, every frame within {BOUND_SECONDS * 1000:.0f} ms"
-Live = Stream | BaselineWindow
 
 
 def run(session: BenchSession) -> list[Row]:
-    def filled(recognizer: Recognizer) -> Stream:
+    """For the baseline and each contender, the most streams at once in which no frame is late."""
+
+    def primed_stream(recognizer: Recognizer) -> Stream:
         stream = recognizer.stream()
         stream.push(np.stack(list(session.frames(session.info.look_ahead))))
         return stream
 
-    makers: dict[str, Callable[[], Live]] = {
+    openers: dict[str, Callable[[], LiveReader]] = {
         BASELINE: partial(BaselineWindow, session.baseline, BASELINE_WINDOW)
     }
-    makers |= {str(entrant.contender): partial(filled, entrant.recognizer) for entrant in session.entrants}
+    openers |= {
+        str(loaded.contender): partial(primed_stream, loaded.recognizer) for loaded in session.contenders
+    }
     rows = []
-    for subject, make in makers.items():
-        held, worst = _search(partial(_worst_delay, session, make))
+    for subject, open_reader in openers.items():
+        held, worst = _search(partial(_worst_delay, session, open_reader))
         note = "" if held else "one stream falls behind"
         rows.append(
             replace(Row.of(SUITE, CASE, subject, "streams", [held], worst_ms=1000 * worst), note=note)
@@ -51,14 +54,17 @@ def _search(worst_delay: Callable[[int], float]) -> tuple[int, float]:
     while failed - held > max(1, held // 10):
         count = min(max(1, 2 * held), (held + failed) // 2)
         delays[count] = worst_delay(count)
-        held, failed = (count, failed) if delays[count] <= BOUND_SECONDS else (held, count)
+        if delays[count] <= BOUND_SECONDS:
+            held = count
+        else:
+            failed = count
     return held, delays[max(held, 1)]
 
 
-def _worst_delay(session: BenchSession, make: Callable[[], Live], count: int) -> float:
+def _worst_delay(session: BenchSession, open_reader: Callable[[], LiveReader], count: int) -> float:
     """Delay runs from when a camera would deliver a frame, so a backlog counts."""
     frames = list(session.frames(CAMERA_FPS * (4 if session.full else 2)))
-    lives = [make() for _ in range(count)]
+    readers = [open_reader() for _ in range(count)]
     late = threading.Event()
     began = time.perf_counter() + 0.05
 
@@ -68,7 +74,7 @@ def _worst_delay(session: BenchSession, make: Callable[[], Live], count: int) ->
             due = began + (index + number / count) / CAMERA_FPS
             if late.wait(max(due - time.perf_counter(), 0)):
                 break
-            lives[number].push(frame)
+            readers[number].push(frame)
             worst = max(worst, time.perf_counter() - due)
             if worst > BOUND_SECONDS:
                 late.set()

@@ -8,10 +8,11 @@ import cv2
 import numpy as np
 
 from signrt.bench.baselines.original import run_clip
-from signrt.bench.baselines.plain_export import Backbone, plain_backbone
+from signrt.bench.baselines.plain_export import PLAIN_BACKENDS, Backbone, plain_backbone
+from signrt.bench.contenders import usual_precision
 from signrt.bench.null_backend import run_model_alone
 from signrt.bench.reporting.report import BASELINE, Row
-from signrt.bench.session import BenchSession, Entrant, rate, with_ratios
+from signrt.bench.session import BenchSession, LoadedContender, rate, with_ratios
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.backends.contract import BackendConfig
 from signrt.runtime.errors import BackendError
@@ -32,18 +33,22 @@ Rates = dict[tuple[str, str], float]
 
 
 def run(session: BenchSession) -> list[Row]:
+    """Frames a second on the session's clips in four cases, with plain exports and the author's figure beside."""
     jpegs = [
         [cv2.imencode(".jpg", frame[..., ::-1])[1].tobytes() for frame in clip] for clip in session.clips
     ]
-    tasks: list[Callable[[], Rates]] = [partial(_baseline, session, jpegs)]
-    tasks += [partial(_entrant, session, entrant, jpegs) for entrant in session.entrants]
-    tasks += [partial(_plain, session, *rival) for rival in _plain_exports(session).items()]
+    tasks: list[Callable[[], Rates]] = [partial(_time_baseline, session, jpegs)]
+    tasks += [partial(_time_contender, session, loaded, jpegs) for loaded in session.contenders]
+    tasks += [
+        partial(_time_plain_export, session, *named_backbone)
+        for named_backbone in _plain_exports(session).items()
+    ]
     samples = session.take_turns(tasks, BUDGET_SECONDS)
     rows = [Row.of(SUITE, case, subject, "FPS", values) for (case, subject), values in samples.items()]
     return with_ratios([*rows, AUTHOR])
 
 
-def _baseline(session: BenchSession, jpegs: list[list[bytes]]) -> Rates:
+def _time_baseline(session: BenchSession, jpegs: list[list[bytes]]) -> Rates:
     # Untimed: memory that has lain idle is slow at first.
     run_clip(session.baseline, max(session.clips, key=len))
     results = [run_clip(session.baseline, clip) for clip in session.clips]
@@ -55,12 +60,13 @@ def _baseline(session: BenchSession, jpegs: list[list[bytes]]) -> Rates:
     reading = perf_counter() - began + sum(result.normalising for result in results)
     frames = sum(map(len, session.clips))
     clocked = sum(result.clocked for result in results)
-    seconds = {SINGLE: clocked, FULL: clocked, JPEG: clocked + reading, MODEL: sum(r.model for r in results)}
+    in_model = sum(result.model for result in results)
+    seconds = {SINGLE: clocked, FULL: clocked, JPEG: clocked + reading, MODEL: in_model}
     return {(case, BASELINE): frames / spent for case, spent in seconds.items()}
 
 
-def _entrant(session: BenchSession, entrant: Entrant, jpegs: list[list[bytes]]) -> Rates:
-    recognizer = entrant.recognizer
+def _time_contender(session: BenchSession, loaded: LoadedContender, jpegs: list[list[bytes]]) -> Rates:
+    recognizer = loaded.recognizer
     repeats = 1 if session.gpu is None else GPU_REPEATS
     clips: list[Pixels] = session.clips * repeats
     sources = (
@@ -70,27 +76,27 @@ def _entrant(session: BenchSession, entrant: Entrant, jpegs: list[list[bytes]]) 
         )
         for clip in jpegs * repeats
     )
-    recognizer.transcribe(session.frames(entrant.backend.layouts[-1].frames))
+    recognizer.transcribe(session.frames(loaded.backend.layouts[-1].frames))
     work: dict[str, Callable[[], object]] = {
         SINGLE: lambda: [recognizer.transcribe(clip) for clip in clips],
         FULL: lambda: list(recognizer.transcribe_many(clips)),
         JPEG: lambda: list(recognizer.transcribe_many(sources)),
-        MODEL: lambda: run_model_alone(entrant.backend, clips),
+        MODEL: lambda: run_model_alone(loaded.backend, clips),
     }
-    return {(case, str(entrant.contender)): rate(sum(map(len, clips)), task) for case, task in work.items()}
+    return {(case, str(loaded.contender)): rate(sum(map(len, clips)), task) for case, task in work.items()}
 
 
 def _plain_exports(session: BenchSession) -> dict[str, Backbone]:
-    rivals = {}
+    backbones = {}
     clip = session.clips[0]
     expected = session.reference.probabilities(clip)
     lengths = [len(clip) for clip in session.clips]
-    for contender in (entrant.contender for entrant in session.entrants):
-        # Plain torch in FP32 is the baseline itself, and on a GPU a user would export in FP16.
-        if (
-            contender.precision != ("fp32" if session.gpu is None else "fp16")
-            or str(contender) == "torch fp32"
-        ):
+    for contender in (loaded.contender for loaded in session.contenders):
+        # A user who exports alone would take the device's usual precision.
+        if contender.precision != usual_precision(session.checkpoint.family, session.device_kind):
+            continue
+        is_the_baseline = contender.backend == "torch" and contender.precision == "fp32"
+        if is_the_baseline or contender.backend not in PLAIN_BACKENDS:
             continue
         name = f"plain Conv3d export, {contender}"
         try:
@@ -101,12 +107,12 @@ def _plain_exports(session: BenchSession) -> dict[str, Backbone]:
                 run_clip(session.baseline, clip, backbone).probabilities, expected
             ):
                 raise BackendError(problem)
-            rivals[name] = backbone
+            backbones[name] = backbone
         except BackendError as error:
             session.note(f"No figure for the {name}: {error}")
-    return rivals
+    return backbones
 
 
-def _plain(session: BenchSession, name: str, backbone: Backbone) -> Rates:
+def _time_plain_export(session: BenchSession, name: str, backbone: Backbone) -> Rates:
     clocked = sum(run_clip(session.baseline, clip, backbone).clocked for clip in session.clips)
     return {(SINGLE, name): sum(map(len, session.clips)) / clocked}

@@ -6,10 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from signrt.bench.baselines.original import BaselineWindow
+from signrt.bench.baselines.original import BaselineWindow, LiveReader
 from signrt.bench.reporting.report import BASELINE, Row
 from signrt.bench.session import BenchSession, rate, with_ratios
-from signrt.runtime import Stream
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import BackendError
 
@@ -23,8 +22,9 @@ Task = Callable[[], dict[tuple[str, str], float]]
 
 
 def run(session: BenchSession) -> list[Row]:
+    """Live predictions a second in each of the author's window sizes, and when streaming."""
     rows = []
-    for window, his in AUTHOR.items():
+    for window, author_rate in AUTHOR.items():
         case = f"window {window}"
         lags = {case: min(window // 2, session.info.look_ahead), STREAMING: session.info.look_ahead}
         with ExitStack() as stack:
@@ -32,26 +32,30 @@ def run(session: BenchSession) -> list[Row]:
         for (name, subject), values in samples.items():
             lag = window // 2 if subject == BASELINE else lags[name]
             rows.append(Row.of(SUITE, name, subject, UNIT, values, lag_frames=lag))
-        rows.append(Row(SUITE, case, "the author's figure", UNIT, his, note="his own, on a TITAN RTX"))
+        rows.append(
+            Row(SUITE, case, "the author's figure", UNIT, author_rate, note="his own, on a TITAN RTX")
+        )
     rows.sort(key=lambda row: row.case == STREAMING)
     return with_ratios(rows, {STREAMING: "window 13"})
 
 
 def _tasks(session: BenchSession, window: int, case: str, stack: ExitStack) -> Iterator[Task]:
-    count = 30 if session.gpu is not None else 4 if session.full else 1
+    count_on_cpu = 4 if session.full else 1
+    count = count_on_cpu if session.gpu is None else 30
     checked = 2 if session.thorough else 1
     lag = min(window // 2, session.info.look_ahead)
     start = np.stack(list(session.frames(window // 2 + checked)))
     expected = session.reference.probabilities(start, window, first=checked)
     baseline = BaselineWindow(session.baseline, window)
     yield partial(_time, (case, BASELINE), baseline, iter(session.frames()), count)
-    for contender, _, streaming in session.entrants:
+    for contender, _, streaming in session.contenders:
         try:
             stream = stack.enter_context(session.open(contender, window).recognizer).stream()
             found = []
             for frame in start[: lag + checked]:
                 stream.push(frame)
-                found += [] if stream.scores is None else [stream.scores.probabilities[0]]
+                if stream.scores is not None:
+                    found.append(stream.scores.probabilities[0])
             if problem := contender.disagreement(np.stack(found), expected):
                 raise BackendError(problem)
         except BackendError as error:
@@ -66,7 +70,7 @@ def _tasks(session: BenchSession, window: int, case: str, stack: ExitStack) -> I
 
 
 def _time(
-    key: tuple[str, str], live: Stream | BaselineWindow, frames: Iterator[Pixels], count: int
+    key: tuple[str, str], live: LiveReader, frames: Iterator[Pixels], count: int
 ) -> dict[tuple[str, str], float]:
     def push() -> None:
         for _ in range(count):

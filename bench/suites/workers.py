@@ -18,9 +18,10 @@ BUDGET_SECONDS = 60
 
 
 def run(session: BenchSession) -> list[Row]:
+    """Frames a second on many short videos, for the first contender in one process and on local Ray workers."""
     from signrt.bench.videos import synthetic_video
 
-    contender, _, recognizer = session.entrants[0]
+    contender, _, recognizer = session.contenders[0]
     size = session.info.input_size
     growths = []
     process = psutil.Process()
@@ -52,5 +53,5 @@ def run(session: BenchSession) -> list[Row]:
         samples = session.take_turns(tasks, BUDGET_SECONDS)
     single = Row.of(SUITE, CASE, BASELINE, "FPS", samples.pop(BASELINE))
     ((subject, values),) = samples.items()
-    spread = Row.of(SUITE, CASE, subject, "FPS", values, driver_growth_MB=round(growths[-1], 1))
-    return with_ratios([single.noting(f"one process, {contender}"), spread])
+    on_ray = Row.of(SUITE, CASE, subject, "FPS", values, driver_growth_MB=round(growths[-1], 1))
+    return with_ratios([single.noting(f"one process, {contender}"), on_ray])

@@ -1,17 +1,23 @@
 """The benchmarks' protocol and reports. Nothing here asserts a speed."""
 
 import json
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 import pytest
 
 from signrt.bench import session
-from signrt.bench.reporting.report import BASELINE, Report, Row
-from signrt.bench.reporting.tables import TextTable, to_markdown
+from signrt.bench.benchmark import benchmark
+from signrt.bench.contenders import find_contenders
+from signrt.bench.options import BenchOptions
+from signrt.bench.reporting.report import BASELINE, Report
 from signrt.bench.suites import files, pipeline, server, streams
+from signrt.export.models.mict_ranet.plain_priors import clip_priors
 from signrt.export.synthetic import synthetic_clip
 from signrt.export.torch_backend import EagerState
+from signrt.runtime.backends.registry import BACKENDS
+from signrt.runtime.model.families import MICT_RANET
 from signrt.runtime.preprocess.motion import flow_input, measure_motion
 from tests.helpers.support import SIZE
 
@@ -26,6 +32,7 @@ def brief(monkeypatch, no_gpu):
     monkeypatch.setattr(streams, "MAX_STREAMS", 1)
 
 
+@pytest.mark.slow
 def test_every_suite_and_every_output(signrt, tmp_path):
     outputs = [tmp_path / f"result.{suffix}" for suffix in ("json", "md", "svg", "png")]
     saving = [part for path in outputs for part in ("-o", path)]
@@ -57,6 +64,7 @@ def test_every_suite_and_every_output(signrt, tmp_path):
     signrt("bench", "pipeline", *SMALL, *saving).succeeded()  # It may replace what it wrote.
 
 
+@pytest.mark.slow
 def test_the_server_and_ray_suites(chromium, signrt, monkeypatch):
     for name, value in {"PACED_FRAMES": 5, "LONG_FRAMES": 50, "SETTLING_FRAMES": 2}.items():
         monkeypatch.setattr(server, name, value)
@@ -80,6 +88,7 @@ def test_the_server_and_ray_suites(chromium, signrt, monkeypatch):
     assert rows[4]["ratio"] == pytest.approx(rows[4]["value"] / rows[3]["value"])
 
 
+@pytest.mark.slow
 def test_a_back_end_that_disagrees_gets_no_figure(signrt, monkeypatch):
     right = EagerState.submit
 
@@ -100,6 +109,7 @@ def test_refusals(signrt, bundle, tmp_path):
     signrt("bench", "speed", *SMALL).refused("no suite 'speed'")
     signrt("bench", "-m", bundle).refused("needs the checkpoint")
     signrt("bench", "--device", "cuda", *SMALL).refused("No NVIDIA GPU")
+    signrt("bench", "--backend", "tensorrt", *SMALL).refused("No NVIDIA GPU")
     signrt("bench", "-o", tmp_path / "theirs.json").refused("not an earlier result")
     signrt("bench", "compare", tmp_path / "theirs.json", tmp_path / "theirs.json").refused("not a result")
 
@@ -116,9 +126,25 @@ def test_synthetic_clips_never_skip_the_flow():
     assert all(measure_motion(a, b) is not None for a, b in pairwise(greys))
 
 
-def test_a_wide_spread_is_flagged():
-    assert [Row.of("s", "c", "x", "FPS", samples).note for samples in ([10, 11], [10, 15])] == ["", "noisy"]
+@pytest.mark.parametrize(
+    ("kind", "names"),
+    [
+        ("cpu", "onnxruntime fp32, torch fp32, onnxruntime int8"),
+        ("gpu", "tensorrt fp16, torch fp16, onnxruntime fp16, tensorrt fp32, torch fp32, onnxruntime fp32"),
+    ],
+)
+def test_the_default_contender_comes_first(kind, names):
+    assert ", ".join(map(str, find_contenders(MICT_RANET, kind, "auto", "auto"))) == names
 
 
-def test_markdown_keeps_text_as_text():
-    assert r"| \<b\>a\|\[b\](c) d |" in to_markdown([TextTable("t", ["h"], [["<b>a|[b](c)\nd"]])], [])
+@pytest.mark.slow
+def test_a_new_row_in_the_table_of_back_ends_is_timed(tiny, monkeypatch):
+    monkeypatch.setitem(BACKENDS, "newcomer", replace(BACKENDS["torch"], name="newcomer"))
+    report = benchmark(tiny, ["throughput"], BenchOptions(backend="newcomer"))
+    assert {row.subject for row in report.rows} == {BASELINE, "newcomer fp32", "the author's figure"}
+    assert len(report.notes) == 1
+
+
+def test_the_flow_that_the_pipeline_suite_times_gives_the_right_priors(tiny, clip):
+    found = np.stack(pipeline._make_priors(list(clip), tiny.info))
+    np.testing.assert_allclose(found.astype(int), clip_priors(clip, tiny.info).astype(int), atol=1)

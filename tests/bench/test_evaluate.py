@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from signrt.bench.accuracy.lists import Entry, read_chicago_list, read_fsboard_list
+from signrt.bench.accuracy.lists import ListedClip, read_chicago_list, read_fsboard_list
 from signrt.runtime import Box, Settings, SignrtError
 from tests.helpers.support import SIZE
 
@@ -22,7 +22,7 @@ HEADER = (
 CLIPS = {"set/a": slice(0, 12), "set/b": slice(20, 29)}
 entry_lists = st.lists(
     st.builds(
-        Entry,
+        ListedClip,
         st.from_regex(r"[a-zé]{1,5}/[0-9_]{1,4}", fullmatch=True),
         st.text("ab '&.@\"", max_size=6),
         st.integers(1, 999),

@@ -9,8 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from signrt.bench.reporting.report import Report
-from signrt.runtime.backends.choice import GPU_BACKENDS
 from signrt.runtime.backends.cuda.driver import find_gpu
+from signrt.runtime.backends.registry import backends_for
 from signrt.runtime.errors import BackendError
 from tests.gpu_report.privacy import private_words, redact
 from tests.gpu_report.steps import CLONE, Step
@@ -56,6 +56,7 @@ def parse_options(arguments):
 def gpu_tests():
     # Other files are not even collected, because they may import PyAV.
     files = sorted(path for path in (CLONE / "tests").rglob("test_*.py") if b"mark.gpu" in path.read_bytes())
+    # This -m replaces the default one, which leaves out the slow tests.
     arguments = ["-m", "pytest", "-m", "gpu", "-v", "--tb=short", "--continue-on-collection-errors"]
     if find_spec("xdist"):  # It replaces a worker that crashes, so that the other tests still run.
         arguments += ["-n", "1", "--max-worker-restart", "100"]
@@ -89,7 +90,9 @@ def run_steps(steps, options, folder, save):
             step.figures = Report.read(Path(step.arguments[-1])).rows
         if step.failed and step.name in suites and not options.cpu:
             # One back end's crash must not cost the others their figures.
-            steps.extend(benchmark(suites[step.name], options, folder, backend) for backend in GPU_BACKENDS)
+            steps.extend(
+                benchmark(suites[step.name], options, folder, spec.name) for spec in backends_for("gpu")
+            )
 
 
 def describe_device(options):

@@ -1,6 +1,7 @@
 """`python -m tests.gpu_report`, with small programs in place of the slow commands that it runs."""
 
 import os
+import shutil
 import signal
 import sys
 import time
@@ -130,6 +131,7 @@ def test_it_knows_every_suite_and_the_cases_of_the_aims():
     assert "| met |" not in text.report_text("", [Step("bench", [], figures=[baseline])], True, str)
 
 
+@pytest.mark.slow
 def test_the_gpu_tests_are_collected_without_the_optional_libraries():
     script = (
         "import sys, pytest; sys.modules.update(av=None, tensorrt=None, tensorrt_rtx=None)\n"
@@ -139,3 +141,16 @@ def test_the_gpu_tests_are_collected_without_the_optional_libraries():
     outcome = run_process(sys.executable, "-c", script, *arguments, cwd=CLONE)
     assert outcome.status == 0, outcome.out
     assert "test_window_mode[tensorrt]" in outcome.out
+
+
+@pytest.mark.slow
+def test_slow_gpu_tests_run_from_any_folder(monkeypatch, tmp_path):
+    shutil.copy(CLONE / "pyproject.toml", tmp_path)
+    folder = tmp_path / "tests" / "deep" / "down"
+    folder.mkdir(parents=True)
+    marks = "".join(f"@pytest.mark.{name}\n" for name in ("gpu", "slow"))
+    (folder / "test_it.py").write_text(f"import pytest\n{marks}def test_a(): pass\ndef test_b(): pass\n")
+    monkeypatch.setattr(command, "CLONE", tmp_path)
+    output = run_process(sys.executable, *command.gpu_tests().arguments, cwd=tmp_path).succeeded().out
+    assert "tests/deep/down/test_it.py::test_a" in output
+    assert "1 passed" in output

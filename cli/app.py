@@ -13,14 +13,13 @@ from typing import Annotated, NoReturn
 import typer
 
 from signrt.cli import bench, bundles, classify, evaluate, live, machine, transcribe, verify
+from signrt.cli.signatures import with_current_choices
 from signrt.cli.terminal import report_error, show_logs
 from signrt.runtime import SignrtError
 
 INTERRUPTED = 130
 GRACE_SECONDS = 1.0
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for command in (
+COMMANDS = (
     transcribe.transcribe,
     classify.classify,
     bundles.export,
@@ -32,8 +31,7 @@ for command in (
     live.serve,
     machine.doctor,
     machine.cache,
-):
-    app.command()(command)
+)
 
 
 def _print_version(asked: bool) -> None:
@@ -42,7 +40,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _start(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
@@ -52,8 +49,17 @@ def _start(
     show_logs()
 
 
+def build_app() -> typer.Typer:
+    """The command line, whose choices include every back end that has been registered by now."""
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+    app.callback()(_start)
+    for command in COMMANDS:
+        app.command()(with_current_choices(command))
+    return app
+
+
 def _exit_soon_after_interrupt() -> None:
-    """Python cannot raise KeyboardInterrupt inside an engine build or a long run, so a thread ends those."""
+    """Python cannot raise KeyboardInterrupt inside an engine build or a long inference, so a thread ends those."""
     reader, writer = socket.socketpair()
     writer.setblocking(False)
     signal.set_wakeup_fd(writer.fileno())
@@ -71,8 +77,9 @@ def _exit_soon_after_interrupt() -> None:
 
 
 def run(arguments: Sequence[str]) -> NoReturn:
+    """Run a command line, given without the program's name, and exit with its status. Errors get no traceback."""
     try:
-        app(arguments, prog_name="signrt")
+        build_app()(arguments, prog_name="signrt")
     except SignrtError as error:
         sys.exit(report_error(str(error)))
     except OSError as error:
@@ -83,6 +90,7 @@ def run(arguments: Sequence[str]) -> NoReturn:
 
 
 def main() -> None:
+    """The entry point: set up Ctrl+C and standard output, then run this process's command line."""
     _exit_soon_after_interrupt()
     # Each line is flushed, so that an interrupt loses no finished result.
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]

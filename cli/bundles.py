@@ -5,29 +5,16 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from signrt.cli.options import AnyModelOptions, CalibrationOptions, ask_for_labels, expand_option_groups
+from signrt.cli.options import AnyModelOptions, CalibrationOptions, expand_option_groups
+from signrt.cli.signatures import AutoOr
 from signrt.cli.terminal import log
-from signrt.export.onnx.writer import copy_bundle, store_labels
+from signrt.export.bundling import engine_builder, write_bundle
+from signrt.export.onnx.int8 import calibrate
 from signrt.runtime import Settings
-from signrt.runtime.backends.choice import parse_device
-from signrt.runtime.backends.tensorrt.engine_cache import EngineBuilder
-from signrt.runtime.bundle.bundle import Bundle
-from signrt.runtime.errors import InputError
+from signrt.runtime.backends.registry import BACKENDS
 from signrt.runtime.temporal.window import check_window
 
 Output = Annotated[Path | None, Option("--output", "-o", help="The bundle's folder. Default: engines/NAME.")]
-
-
-def _write_bundle(source: AnyModelOptions, output: Path | None, *precisions: str) -> Bundle:
-    model = source.prepare_any()
-    labels = source.read_labels()
-    if isinstance(model, Bundle):
-        bundle = model if output is None else copy_bundle(model, output)
-    else:
-        bundle = model.export(output or Path("engines") / model.path.stem, *precisions)
-    bundle = bundle if labels is None else store_labels(bundle, labels)
-    ask_for_labels(bundle.info.classes)
-    return bundle
 
 
 @expand_option_groups
@@ -46,10 +33,12 @@ def export(
     if window is not None:
         check_window(window)
         log.info("The backbone graph serves window %d as it is.", window)
-    bundle = _write_bundle(source, output, *([] if precision == "auto" else [precision]))
-    bundle = calibration.apply(bundle, Settings())
+    precisions = [] if precision == "auto" else [precision]
+    bundle = write_bundle(source.prepare_any(), output, source.read_labels(), precisions)
+    if calibration.calibrate:
+        bundle = calibrate(bundle, calibration.calibrate, Settings(), calibration.max_drift)
     if precision != "auto":
-        bundle.graph("backbone", precision)
+        bundle.graph("backbone", precision)  # This raises an error if the bundle lacks that precision.
     print(bundle.folder)
 
 
@@ -66,21 +55,17 @@ def build(
     ] = None,
     device: Annotated[str, Option(help="The GPU to build for: auto, cuda or cuda:N.")] = "auto",
     precision: Annotated[
-        Literal["auto", "fp16", "fp32"], Option(help="auto is fp16 if it suits the model.")
+        str,
+        Option(help="auto is fp16 if it suits the model."),
+        AutoOr(lambda: BACKENDS["tensorrt"].devices["gpu"].precisions),
     ] = "auto",
     window: Annotated[list[int] | None, Option(help="Also build the engine for this window.")] = None,
 ) -> None:
     """Write a bundle with TensorRT engines."""
-    gpu = parse_device(device)
-    if gpu is None:
-        raise InputError(
-            "Engines are for GPUs. On the CPU, the bundle from `signrt export` is all that is needed."
-        )
     for size in window or []:
         check_window(size)
-    builder = EngineBuilder(
-        [name for names in (target or []) + (more_targets or []) for name in names.split(",")], gpu
-    )
-    bundle = _write_bundle(source, output, *([] if precision == "auto" else ["fp32", precision]))
+    builder = engine_builder(device, (target or []) + (more_targets or []))
+    precisions = [] if precision == "auto" else ["fp32", precision]
+    bundle = write_bundle(source.prepare_any(), output, source.read_labels(), precisions)
     for engine in builder.build(bundle, precision, window or []):
         print(engine)

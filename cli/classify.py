@@ -7,11 +7,12 @@ from typing import Annotated, Literal
 import numpy as np
 from typer import Argument, Exit, Option
 
-from signrt.cli.options import AnyModelOptions, DeviceOptions, GloveOptions, RunOptions, expand_option_groups
-from signrt.cli.probabilities import check_probabilities_path, save_probabilities
+from signrt.cli.options import AnyModelOptions, DeviceOptions, GloveOptions, expand_option_groups
 from signrt.cli.terminal import frame_progress, printable, report_error
+from signrt.export.launcher import Launcher
 from signrt.runtime import Prediction, Settings
-from signrt.runtime.errors import InputError
+from signrt.runtime.apps.classification import classify_each, separate_pictures
+from signrt.runtime.apps.probabilities import check_probabilities_path, save_probabilities
 from signrt.runtime.settings import parse_crop
 
 
@@ -33,31 +34,24 @@ def classify(
     probs: Annotated[Path | None, Option(help="Save the probabilities, inputs by classes, as .npy.")] = None,
 ) -> None:
     """Name the sign or gesture in each input, with one of the four classifiers."""
-    from signrt.runtime.media.pictures import list_pictures  # Other commands start without Pillow.
-
     settings = Settings(crop=parse_crop(crop), mirror=mirror, hues=gloves.hues())
     status = 0
     rows = []
     if probs:
         check_probabilities_path(probs)
-    run = RunOptions(hardware.backend, hardware.device, hardware.precision, threads=threads)
-    with run.open_classifier(source.prepare_any(), source.read_labels()) as classifier:
-        if classifier.info.span == 1:
-            inputs = [item for path in inputs for item in (path.is_dir() and list_pictures(path)) or [path]]
+    launcher = Launcher(hardware.backend, hardware.device, hardware.precision, threads=threads)
+    with launcher.open_classifier(source.prepare_any(), source.read_labels()) as classifier:
+        inputs = separate_pictures(inputs, classifier.info)
         with frame_progress(len(inputs), lambda: None) as advance:
-            for path in inputs:
-                try:
-                    prediction = classifier.classify(path, settings)
-                except (InputError, OSError) as error:
-                    status = report_error(str(error))
+            for path, result in classify_each(classifier, inputs, settings):
+                if isinstance(result, Prediction):
+                    rows.append(result.probabilities)
+                    advance(result.frames, inputs=1)
+                    print(json.dumps(result.to_dict(top)) if output_format == "json" else _text(result, top))
+                else:
+                    status = report_error(str(result))
                     if output_format == "json":
-                        print(json.dumps({"source": str(path), "error": str(error)}))
-                    continue
-                rows.append(prediction.probabilities)
-                advance(prediction.frames, inputs=1)
-                print(
-                    json.dumps(prediction.to_dict(top)) if output_format == "json" else _text(prediction, top)
-                )
+                        print(json.dumps({"source": str(path), "error": str(result)}))
     if probs and not status:  # Otherwise rows would no longer match inputs.
         save_probabilities(probs, np.stack(rows))
     raise Exit(status)

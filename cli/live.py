@@ -11,17 +11,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from typer import Argument, Option
 
 from signrt.cli.options import (
+    FLOW_SPAN_HELP,
     AnyModelOptions,
     DeviceOptions,
     GloveOptions,
-    RunOptions,
     expand_option_groups,
-    speller,
 )
 from signrt.cli.terminal import log
 from signrt.export.formats import Prepared
-from signrt.export.onnx.int8 import calibrate
-from signrt.runtime import Recognizer, Settings
+from signrt.export.launcher import Launcher
+from signrt.runtime import Settings
 from signrt.runtime.apps.interpreter.live_model import LiveModel
 from signrt.runtime.apps.server.config import (
     DEFAULT_PORT,
@@ -43,16 +42,21 @@ USUAL = Limits()
 
 @dataclass(frozen=True)
 class LiveOptions(GloveOptions, DeviceOptions):
+    """How a model runs on live frames."""
+
     threads: Annotated[int | None, Option(min=1, help="CPU threads.")] = None
     window: Annotated[
-        int | None, Option("--window", "--frames_window", help="Window mode's W, or 0 for streaming.")
+        int | None,
+        Option(
+            "--window", "--frames_window", help="Read each frame from this many frames around it; 0 streams."
+        ),
     ] = None
     fps: Annotated[
         float | None, Option("--fps", "--target-fps", "--target_fps", help="Frames a second. MiCT-RANet: 15.")
     ] = None
-    flow_span: Annotated[
-        int, Option("--flow-span", "--flows_window", help="Flows averaged in each motion prior (odd).")
-    ] = LIVE_SETTINGS.flow_span
+    flow_span: Annotated[int, Option("--flow-span", "--flows_window", help=FLOW_SPAN_HELP)] = (
+        LIVE_SETTINGS.flow_span
+    )
     denoise: Annotated[
         bool, Option("--denoise", "--denoising", help="Denoise the picture that flow sees.")
     ] = False
@@ -62,36 +66,23 @@ class LiveOptions(GloveOptions, DeviceOptions):
     decoder: Annotated[Literal["beam", "greedy"], Option(help="How scores become text.")] = "beam"
 
     def settings(self, model: Prepared) -> Settings:
+        """The settings that suit this model on a camera, changed as the options say."""
         usual = model.family.live_settings
         fps = usual.fps if self.fps is None else self.fps
         check_fps(fps)
         chosen = {name: vars(self)[name] for name in ("decoder", "flow_span", "mirror", "denoise")}
         return replace(usual, fps=fps, hues=self.hues(), **chosen)
 
-    def open(self, prepared: Prepared, labels: list[str] | None) -> LiveModel:
-        model = speller(prepared)
-        settings = replace(self.settings(prepared), mirror=False)
-        usual = RunOptions(self.backend, self.device, self.precision, threads=self.threads)
-        if model is None:
-            return LiveModel(
-                lambda window, _: replace(usual, window=window).open_classifier(prepared, labels),
-                self.window or None,
-            )
-
-        def opener(window: int | None, int8: bool) -> Recognizer:
-            run = replace(usual, backend="auto", precision="int8") if int8 else usual
-            return replace(run, window=window).open(model.bundle("int8") if int8 else model, settings)
-
-        live = LiveModel(
-            opener, self.window or None, lambda frames: calibrate(model.bundle("int8"), [frames], settings)
-        )
-        if self.window is None:
-            live.shorten_lag(settings.fps)
-        return live
+    def open(self, model: Prepared, labels: list[str] | None) -> LiveModel:
+        """Load the model, with a classifier's class names if there are any."""
+        launcher = Launcher(self.backend, self.device, self.precision, self.window, self.threads)
+        return launcher.open_live(model, self.settings(model), labels)
 
 
 @dataclass(frozen=True)
 class NetworkOptions:
+    """Where a server listens, and who may use it."""
+
     host: Annotated[str, Option(help="The address to listen on. Any but loopback needs a token.")] = (
         "127.0.0.1"
     )
@@ -101,6 +92,7 @@ class NetworkOptions:
     key: Annotated[Path | None, Option(help="The certificate's key.")] = None
 
     def listen(self, settings: Settings, limits: Limits, local_mode: LocalMode | None = None) -> "Server":
+        """Take the port, and return the server. `local_mode` is for the interpreter, which has one user."""
         require_packages("starlette", "uvicorn", "websockets", "prometheus_client", extra="live")
         from signrt.runtime.apps.server.server import Server
 

@@ -23,22 +23,25 @@ class _CurrentStderr(logging.Handler):
 
 
 def printable(text: str) -> str:
-    """File names and labels can hold terminal escapes."""
+    """The text with its control characters written out. File names and labels can hold terminal escapes."""
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
 def show_logs() -> None:
+    """Send signrt's log to standard error, as plain lines."""
     log.handlers = [_CurrentStderr()]
     log.propagate = False
     log.setLevel(logging.INFO)
 
 
 def report_error(message: str) -> int:
+    """Print an error on standard error, and return the exit status for it, 1."""
     print(f"error: {printable(message)}", file=sys.stderr)
     return 1
 
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """Print a table on standard output. Each row has one cell for each name in `header`."""
     table = Table(*header, title=Text(title), title_justify="left")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))

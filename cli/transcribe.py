@@ -1,27 +1,25 @@
 """`signrt transcribe`."""
 
 import json
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
 from signrt.cli.options import ModelOptions, Ray, ReadingOptions, RunOptions, expand_option_groups
-from signrt.cli.probabilities import check_probabilities_path, save_probabilities
 from signrt.cli.terminal import frame_progress, log, printable, report_error
-from signrt.runtime import Settings, Transcript
+from signrt.runtime import Transcript
 from signrt.runtime.apps.archive.inputs import expand_inputs
 from signrt.runtime.apps.archive.results import ResultsFile, describe_run
+from signrt.runtime.apps.probabilities import check_probabilities_path, save_probabilities
+from signrt.runtime.apps.transcription import recorded_window, result_record, total_frames
 from signrt.runtime.errors import InputError
-from signrt.runtime.media.opening import estimate_frames
-from signrt.runtime.media.recording import is_recording, read_recording
-from signrt.runtime.results import Result, UnreadableSource
+from signrt.runtime.results import UnreadableSource
 from signrt.runtime.text.subtitles import to_srt, to_vtt
 
 Format = Literal["text", "json", "srt", "vtt"]
-MAX_ESTIMATED_INPUTS = 200  # Opening more headers than this would delay the start.
 
 
 @expand_option_groups
@@ -52,7 +50,9 @@ def transcribe(
     named = clips != inputs[:1]
     with ExitStack() as stack:
         results = stack.enter_context(ResultsFile(output)) if output else None
-        runner = _with_recorded_window(run, clips).open_runner(model, settings, ray)
+        if run.window is None:
+            run = replace(run, window=recorded_window(clips))
+        runner = run.open_runner(model, settings, ray)
         stack.callback(runner.close)
         if results is not None:
             given = len(clips)
@@ -60,14 +60,14 @@ def transcribe(
                 clips, describe_run(runner.info, runner.precision, runner.window, settings)
             )
             log.info("%d of %d inputs are left to do", len(clips), given)
-        advance = stack.enter_context(frame_progress(len(clips), lambda: _total_frames(clips, settings)))
+        advance = stack.enter_context(frame_progress(len(clips), lambda: total_frames(clips, settings)))
         for index, result in runner.transcribe_each(clips, settings, advance):
             advance(inputs=1)
             transcript = result.partial if isinstance(result, UnreadableSource) else result
             if results is not None:
-                results.append(clips[index], _record(result))
+                results.append(clips[index], result_record(result))
             elif output_format == "json":
-                print(json.dumps(_record(result)))
+                print(json.dumps(result_record(result)))
             elif transcript.frames:
                 print(_formatted(transcript, output_format, named), end="")
             if probs and transcript.frames and transcript.probabilities is not None:
@@ -88,27 +88,6 @@ def _check_outputs(clips: list[Path], output_format: Format, probs: Path | None,
         raise InputError(f"{clips[0]} does not exist.")
     if probs:
         check_probabilities_path(probs)
-
-
-def _with_recorded_window(run: RunOptions, clips: list[Path]) -> RunOptions:
-    if run.window is None:
-        with suppress(InputError):  # The recording gets its error in turn.
-            first = next(filter(is_recording, clips), None)
-            if first and all(map(is_recording, clips)):
-                return replace(run, window=read_recording(first).window)
-    return run
-
-
-def _total_frames(clips: list[Path], settings: Settings) -> int | None:
-    if len(clips) > MAX_ESTIMATED_INPUTS:
-        return None
-    return sum(estimate_frames(path, settings) or 0 for path in clips) or None
-
-
-def _record(result: Result) -> dict[str, Any]:
-    if isinstance(result, UnreadableSource):
-        return result.partial.to_dict() | {"error": str(result)}
-    return result.to_dict()
 
 
 def _formatted(transcript: Transcript, output_format: Format, named: bool) -> str:

@@ -11,6 +11,7 @@ from signrt.runtime.model.info import ModelInfo
 
 
 def synthetic_frames(count: int, width: int, height: int, seed: int = 0) -> Iterator[Pixels]:
+    """Yield `count` RGB uint8 pictures, [height, width, 3]. The same seed gives the same pictures."""
     random = np.random.default_rng(seed)
 
     def texture(detail: int) -> Pixels:
@@ -35,11 +36,12 @@ def synthetic_frames(count: int, width: int, height: int, seed: int = 0) -> Iter
 
 
 def synthetic_clip(count: int, size: int, seed: int = 0) -> Pixels:
+    """A square clip, RGB uint8 [count, size, size, 3]."""
     return np.stack(list(synthetic_frames(count, size, size, seed)))
 
 
 def synthetic_signing(info: ModelInfo, count: int) -> Any:
-    """A classifier's input: keypoints if it takes those, else a camera's pictures."""
+    """A classifier's input: keypoints [count, values] if it takes those, else RGB uint8 [count, 480, 640, 3]."""
     if len(info.frame_shape) == 1:
         return np.random.default_rng(0).random((count, *info.frame_shape), np.float32)
     return np.stack(list(synthetic_frames(count, 640, 480)))

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,26 +20,34 @@ from signrt.runtime.model.info import ModelInfo
 from signrt.runtime.model.signature import NEXT, FixedTensor, Signature
 from signrt.runtime.results import Scores
 
-if TYPE_CHECKING:
-    from signrt.export.models.exportable import Exportable
-
 WARM_UP_RUNS = 3  # What PyTorch's notes on CUDA graphs advise.
 RESTORE_ATTEMPTS = 5  # Each is a capture so short that it is hardly ever invalidated.
 _flags_lock = threading.RLock()  # PyTorch's flags belong to the whole process.
 
 
-def open_torch(checkpoint: "Exportable", config: BackendConfig) -> Backend:
+def open_torch(load: Callable[[], tuple[ModelInfo, dict[str, Graph]]], config: BackendConfig) -> Backend:
+    """Start the torch back end.
+
+    Args:
+        load: Gives the model's facts and its graphs by role. It is called only if the device can be used.
+        config: The device, precision and window.
+
+    Raises:
+        BackendError: PyTorch cannot use the GPU.
+    """
     if config.gpu is not None and not torch.cuda.is_available():
         raise BackendError(
             f"PyTorch {torch.__version__} cannot use CUDA here. Install a build that suits the driver."
         )
-    graphs = checkpoint.graphs(config.precision)
+    info, graphs = load()
     if config.gpu is None:
-        return EagerBackend(checkpoint.info, config, graphs)
-    return Scheduler(checkpoint.info, config, TorchRunner(graphs, config.gpu))
+        return EagerBackend(info, config, graphs)
+    return Scheduler(info, config, TorchRunner(graphs, config.gpu))
 
 
 class EagerBackend:
+    """A `Backend` that calls the modules directly, on the CPU. `graphs` has the "backbone" and the "step"."""
+
     device_name = "cpu"
     overlap = 0
 
@@ -55,13 +63,17 @@ class EagerBackend:
             torch.set_num_threads(config.threads)
 
     def new_stream_state(self) -> "EagerState":
+        """The state for a sequence that has had no frames yet."""
         return EagerState(self)
 
     def close(self) -> None:
+        """Release the modules."""
         self.graphs = {}
 
 
 class EagerState:
+    """One sequence's kept frames and LSTM memory on an `EagerBackend`."""
+
     def __init__(self, backend: EagerBackend) -> None:
         self._backend = backend
         backbone = backend.graphs["backbone"]
@@ -75,6 +87,7 @@ class EagerState:
 
     @torch.inference_mode()
     def submit(self, chunk: Chunk) -> Callable[[], Scores]:
+        """Compute a chunk now. The function returned gives its scores, one row for each output."""
         info = self._backend.info
         graphs = self._backend.graphs
         inputs = {name: torch.from_numpy(array) for name, array in unpadded_inputs(chunk, info).items()}
@@ -128,7 +141,7 @@ def move_to_device(module: nn.Module, device: torch.device) -> None:
 
 
 def device_view(address: int, tensor: FixedTensor, device: torch.device) -> Tensor:
-    """A tensor on memory that the scheduler owns."""
+    """A tensor of the given shape and type, on the GPU memory at `address`, which the scheduler owns."""
     interface = {
         "shape": tensor.shape,
         "typestr": np.dtype(tensor.dtype).str,
@@ -139,6 +152,13 @@ def device_view(address: int, tensor: FixedTensor, device: torch.device) -> Tens
 
 
 class TorchRunner:
+    """Runs the modules on a GPU for the scheduler, which owns the streams and the inputs' and outputs' memory.
+
+    Args:
+        graphs: The modules with their signatures, by role.
+        gpu: The CUDA device number.
+    """
+
     def __init__(self, graphs: dict[str, Graph], gpu: int) -> None:
         self._graphs = graphs
         self._device = torch.device("cuda", gpu)
@@ -163,9 +183,20 @@ class TorchRunner:
             raise BackendError(f"PyTorch failed on {self._device}: {error}") from error
 
     def signature(self, role: str) -> Signature:
+        """The inputs and outputs of the "backbone" or the "step"."""
         return self._graphs[role].signature
 
     def load(self, program: Program, addresses: Mapping[str, int], stream: CudaStream) -> Work:
+        """Bind a module to its tensors, and warm it up.
+
+        Args:
+            program: The module's role, and the sizes of its free dimensions.
+            addresses: Where each input and output lies on the GPU, by name.
+            stream: The stream that it will run on.
+
+        Returns:
+            A function that queues one pass of the module.
+        """
         signature = self.signature(program.role)
         tensors = signature.fixed(program.dimensions)
         with self._on(stream):
@@ -191,6 +222,7 @@ class TorchRunner:
         return enqueue
 
     def capture(self, stream: CudaStream, work: Work) -> Work:
+        """Record `work` on `stream` as a CUDA graph, and return the function that replays it."""
         # PyTorch must do the capturing, because its allocator has to reserve the graph's memory.
         with self._on(stream):
             try:
@@ -243,6 +275,7 @@ class TorchRunner:
             raise
 
     def close(self) -> None:
+        """Release the CUDA graphs, the modules and their memory."""
         while self._captured:
             self._captured.pop().reset()
         self._graphs = {}

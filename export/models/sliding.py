@@ -15,13 +15,17 @@ Activation = Callable[[Tensor], Tensor]
 
 
 class SlidingBackbone(nn.Module):
-    """Prepared frames, channels last, to `features` [rows, span, width]: the codes of each row's window."""
+    """Encodes each new frame with `encoder`, and keeps the codes that later windows need."""
 
     def __init__(self, encoder: nn.Module) -> None:
         super().__init__()
         self.encoder = encoder
 
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Prepared `frames`, channels last, to the next state and `features`, [rows, span, width].
+
+        Each row holds the codes of one window.
+        """
         state: dict[str, Tensor] = {}
         context = TemporalContext(0, inputs, state)
         frames = inputs["frames"].to(next(self.parameters()).dtype)
@@ -31,11 +35,14 @@ class SlidingBackbone(nn.Module):
 
 
 class WindowStep(nn.Module):
+    """Names the sign in one window with `head`."""
+
     def __init__(self, head: nn.Module) -> None:
         super().__init__()
         self.head = head
 
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """`features`, [1, span, width], to `probabilities`, [1, classes]."""
         return {"probabilities": self.head(inputs["features"][0]).float().softmax(-1)}
 
 
@@ -43,6 +50,11 @@ class Recurrence(nn.Module):
     """An LSTM from a zero state, on inputs that are already projected. Its gates and cell state are FP32.
 
     Unrolled, it is the same plain operators on every back end, whatever its activations.
+
+    Args:
+        weights: The recurrent weights, [units, 4 * units], for the input, forget, cell and output gates.
+        gate: The gates' activation.
+        squash: The cell's activation.
     """
 
     def __init__(self, weights: Tensor, gate: Activation = torch.sigmoid, squash: Activation = torch.tanh):
@@ -52,6 +64,7 @@ class Recurrence(nn.Module):
         self.squash = squash
 
     def forward(self, projected: Sequence[Tensor]) -> list[Tensor]:
+        """Each time step's projected input, [1, 4 * units], to its output, [1, units]."""
         units = len(self.weights)
         outputs: list[Tensor] = []
         cell: Tensor | None = None
@@ -65,11 +78,12 @@ class Recurrence(nn.Module):
 
 
 def sliding_graphs(encoder: nn.Module, head: nn.Module, info: ModelInfo, precision: str) -> dict[str, Graph]:
-    """`encoder` takes frames, channels first. `head` takes a window [span, width] and gives logits [1, classes]."""
+    """The "backbone" and "step" graphs, in "fp32" or "fp16", from the halves of `ClassifierCheckpoint.split`."""
     dtype = DTYPES[precision]
     backbone = SlidingBackbone(encoder).eval()
     step = WindowStep(head).eval()
-    signature = backbone_signature(backbone, info, "float32", dtype)
+    # A classifier has one level, which reads its whole span.
+    signature = backbone_signature(backbone, info.frame_shape, (info.span,), "float32", dtype)
     features = TensorSpec("features", dtype, (1, *signature.outputs[0].shape[1:]))
     step_signature = Signature((features,), (TensorSpec("probabilities", "float32", (1, len(info.classes))),))
     for module in (backbone, step):

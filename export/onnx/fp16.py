@@ -5,7 +5,10 @@ from torch import Tensor, nn
 
 
 def freeze(module: nn.Module, dtype: str) -> None:
-    """Buffers stay FP32: normalising in FP16 would be the largest single source of error."""
+    """Put a module in inference mode and cast its parameters, in place, to "float32" or "float16".
+
+    Buffers stay FP32: normalising in FP16 would be the largest single source of error.
+    """
     module.eval().requires_grad_(False)
     if dtype == "float16":
         for layer in module.modules():
@@ -16,9 +19,10 @@ def freeze(module: nn.Module, dtype: str) -> None:
 
 
 def round_kernels(weight: Tensor) -> Tensor:
-    """FP16 weights in which each kernel passes its rounding errors along, and so keeps its sum.
+    """Round a convolution's weights, [outputs, inputs, height, width], to FP16 so that each kernel keeps its sum.
 
-    Neighbouring pixels are alike, so errors that cancel within a kernel hardly reach its output.
+    Each weight passes its rounding error to the next. Neighbouring pixels are alike, so errors that cancel
+    within a kernel hardly reach its output.
     """
     rounded = []
     owed = torch.zeros(weight.shape[:2])

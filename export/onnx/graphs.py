@@ -7,11 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from signrt.export.models.mict_ranet.network import MiCTRANet
-from signrt.export.models.mict_ranet.recipe import Recipe
-from signrt.export.models.mict_ranet.streaming import AttentionStep, StreamingBackbone
-from signrt.export.onnx.fp16 import freeze
-from signrt.runtime.model.info import ModelInfo
+from signrt.runtime.arrays import Shape
 from signrt.runtime.model.signature import NEXT, Signature, TensorSpec
 
 DTYPES = {"fp32": "float32", "fp16": "float16"}
@@ -20,37 +16,25 @@ OPSET = 18
 
 @dataclass(frozen=True)
 class Graph:
+    """A deployable module. It takes a mapping of the signature's inputs, and returns one of its outputs."""
+
     module: nn.Module
     signature: Signature
 
 
-def speller_graphs(model: MiCTRANet, recipe: Recipe, info: ModelInfo, precision: str) -> dict[str, Graph]:
-    dtype = DTYPES[precision]
-    backbone = StreamingBackbone(model, recipe)
-    step = AttentionStep(model)
-    signature = backbone_signature(backbone, info, "uint8", dtype)
-    cells, width = signature.outputs[0].shape[1:]
-    memory = ("batch", 2, model.architecture.hidden)
-    step_signature = Signature(
-        inputs=(
-            TensorSpec("features", dtype, ("batch", cells, width)),
-            TensorSpec("prior", "float32", ("batch", cells)),
-            TensorSpec("memory", "float32", memory),
-        ),
-        outputs=(
-            TensorSpec("probabilities", "float32", ("batch", model.architecture.classes)),
-            TensorSpec("attention", "float32", ("batch", cells)),
-            TensorSpec(NEXT + "memory", "float32", memory),
-        ),
-    )
-    for module in (backbone, step):
-        freeze(module, dtype)
-    return {"backbone": Graph(backbone, signature), "step": Graph(step, step_signature)}
+def backbone_signature(
+    backbone: nn.Module, frame_shape: Shape, depths: tuple[int, ...], frame_dtype: str, dtype: str
+) -> Signature:
+    """Find a backbone's signature, by calling it once to see which state it keeps.
 
-
-def backbone_signature(backbone: nn.Module, info: ModelInfo, frame_dtype: str, dtype: str) -> Signature:
-    inputs = [TensorSpec("frames", frame_dtype, ("frames", *info.frame_shape))]
-    depths = info.temporal_depths or (info.span,)  # A classifier has one level, which reads its whole span.
+    Args:
+        backbone: The module, still in FP32.
+        frame_shape: One input frame.
+        depths: For each level (a layer that mixes frames), how many frames it reads for one output.
+        frame_dtype: The type of the input frames.
+        dtype: The type that the features and the state will have.
+    """
+    inputs = [TensorSpec("frames", frame_dtype, ("frames", *frame_shape))]
     for level, depth in enumerate(depths):
         inputs.append(TensorSpec(f"taps_{level}", "int32", (f"rows_{level}", depth)))
         inputs.append(TensorSpec(f"keep_{level}", "int32", (f"kept_{level}",)))
@@ -71,7 +55,7 @@ def _zeros(spec: TensorSpec, free_size: int) -> Tensor:
 
 
 def to_onnx(graph: Graph) -> bytes:
-    """The module takes its inputs as one mapping, and only an input's first dimension can be free."""
+    """The content of a graph's ONNX file. Only an input's first dimension can be free."""
     specs = graph.signature.inputs
     free = {spec.name: {0: spec.shape[0]} if isinstance(spec.shape[0], str) else {} for spec in specs}
     # The exporter's notices concern its own internals and packages that we do not use.

@@ -25,6 +25,7 @@ from signrt.runtime.errors import InputError
 from signrt.runtime.files.storage import locked
 from signrt.runtime.host import require_packages
 from signrt.runtime.media.opening import Input, load_squares
+from signrt.runtime.model.family import Family
 from signrt.runtime.temporal.schedules import in_short_chunks
 from signrt.runtime.temporal.tables import StreamPlanner
 from signrt.runtime.text.alignment import align
@@ -41,6 +42,8 @@ QUANTISED = ["Conv", "Add", "Relu", "MaxPool", "Gather", "Reshape"]
 
 @dataclass(frozen=True)
 class Drift:
+    """How many letters FP32 reads in the held-out clips, and how many of them INT8 changed."""
+
     letters: int
     changed: int
 
@@ -48,10 +51,32 @@ class Drift:
         return f"{self.changed} of {self.letters} held-out letters differ from FP32's"
 
 
+def supports_int8(family: Family) -> bool:
+    """Whether this family's models can be calibrated."""
+    try:
+        family.check_options(None, "int8")
+    except InputError:
+        return False
+    return True
+
+
 def calibrate(
     bundle: Bundle, clips: Sequence[Input], settings: Settings, max_drift: float = MAX_DRIFT
 ) -> Bundle:
-    """Add INT8 graphs to the bundle. Every second clip is held out; of a single clip, its second half."""
+    """Add INT8 graphs to a bundle.
+
+    Args:
+        bundle: A bundle with FP32 graphs.
+        clips: Clips of signing. Every second one is held out to judge the result; of one clip, its second half.
+        settings: How the clips are cropped and read.
+        max_drift: The percentage of held-out letters that INT8 may change.
+
+    Returns:
+        The bundle, opened again.
+
+    Raises:
+        InputError: The clips have too few letters, or INT8 changes too many. The bundle is then unchanged.
+    """
     bundle.family.check_options(None, "int8")
     if not clips:
         raise InputError("INT8 needs clips of signing to calibrate on.")
@@ -83,6 +108,7 @@ def calibrate(
 
 
 def add_graphs(bundle: Bundle, files: Sequence[GraphFile]) -> Bundle:
+    """Write `quantise`'s graphs and their known answers into the bundle, and return it opened again."""
     with locked(bundle.folder):
         current = Bundle(bundle.folder).manifest
         if model_changes(current.exported_from, bundle.manifest.exported_from):
@@ -130,7 +156,7 @@ def _read(bundle: Bundle, precision: str, clips: Sequence[Pixels], settings: Set
 
 
 def whole_clip_inputs(bundle: Bundle, frames: Pixels) -> dict[str, NDArray[Any]]:
-    """Backbone inputs that take a short clip through in one run."""
+    """Backbone inputs, by name, that take a short clip, uint8 [frames, size, size, 3], through as one chunk."""
     planner = StreamPlanner(bundle.info.temporal_depths, len(frames))
     planner.end_clip(len(frames))
     dimensions = BackendConfig(None, "fp32").layouts(bundle.info)[0].dimensions
@@ -140,7 +166,10 @@ def whole_clip_inputs(bundle: Bundle, frames: Pixels) -> dict[str, NDArray[Any]]
 
 
 def quantise(bundle: Bundle, clips: Sequence[Pixels]) -> list[GraphFile]:
-    """Unchecked INT8 graphs. The step is a small share of the work, and stays FP32."""
+    """INT8 graphs calibrated on these clips, each uint8 [frames, size, size, 3]. Nothing checks them here.
+
+    The step is a small share of the work, and stays FP32.
+    """
     require_packages("onnx")
     import_onnxruntime(BackendConfig(None, "int8"))
     from onnxruntime.quantization import QuantType, quantize_static

@@ -29,6 +29,8 @@ TOOLS = (EXPORTER, "torch", "onnx", "onnxscript")
 
 
 class GraphFile(NamedTuple):
+    """An ONNX file's content, with what the manifest says of it. Its `role` is "backbone" or "step"."""
+
     role: str
     precision: str
     signature: Signature
@@ -36,6 +38,8 @@ class GraphFile(NamedTuple):
 
 
 class AnswersFile(NamedTuple):
+    """The content of a file of known answers, and the precision that they were computed in."""
+
     precision: str
     content: bytes
 

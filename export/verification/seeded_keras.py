@@ -6,6 +6,7 @@ import numpy as np
 
 
 def keypoint_lstm(keras: Any, width: int = 1662, classes: int = 10, span: int = 30) -> Any:
+    """Three ReLU LSTMs over `span` frames of `width` keypoint values. `keras` is the module to build with."""
     layers = keras.layers
     return keras.Sequential(
         [
@@ -19,6 +20,7 @@ def keypoint_lstm(keras: Any, width: int = 1662, classes: int = 10, span: int = 
 
 
 def inception_alphabet(keras: Any) -> Any:
+    """Inception v3 for one picture, [200, 200, 3], with 29 classes."""
     base = keras.applications.InceptionV3(include_top=False, weights=None, input_shape=(200, 200, 3))
     hidden = keras.layers.Dense(1024, activation="relu")(keras.layers.GlobalAveragePooling2D()(base.output))
     return keras.Model(base.input, keras.layers.Dense(29, activation="softmax")(hidden))
@@ -27,6 +29,7 @@ def inception_alphabet(keras: Any) -> Any:
 def glove_lstm(
     keras: Any, units: int = 64, classes: int = 10, size: tuple[int, int] = (212, 380), gates: str = "sigmoid"
 ) -> Any:
+    """A small CNN and an LSTM over ten frames, each [*size, 1]. `gates` is the LSTM's recurrent activation."""
     layers = keras.layers
     per_frame = [
         layer
@@ -45,7 +48,10 @@ def glove_lstm(
 
 
 def seeded(model: Any) -> Any:
-    """Keras's own initial weights would fade to a uniform output, which any implementation would match."""
+    """Give the model seeded weights, and return it.
+
+    Keras's own initial weights would fade to a uniform output, which any implementation would match.
+    """
     random = np.random.default_rng(0)
     values = []
     for weight in model.weights:

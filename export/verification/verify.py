@@ -1,31 +1,39 @@
-"""Compares a recognizer with plain PyTorch in FP32."""
+"""Compares a model on a back end with its source framework in FP32."""
 
+import logging
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
-from torch import Tensor, nn
 
+from signrt.export.formats import Prepared, find_format, prepare
 from signrt.export.models.exportable import Exportable
-from signrt.export.models.mict_ranet.checkpoint import Checkpoint
-from signrt.export.models.mict_ranet.reference import Reference, decode
-from signrt.export.synthetic import synthetic_clip
-from signrt.runtime import Recognizer, Settings
+from signrt.export.models.mict_ranet.checkpoint import SeededCheckpoint
+from signrt.runtime import Settings
+from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.errors import InputError
-from signrt.runtime.media.opening import Input, load_squares
-from signrt.runtime.model.info import ModelInfo
+from signrt.runtime.loaded_model import LoadedModel
+from signrt.runtime.media.opening import Input
 
+log = logging.getLogger(__name__)
 # The largest difference allowed in any probability. INT8 is judged on its text alone.
 TOLERANCES = {"fp32": 1e-3, "fp16": 1e-2, "int8": 1.0}
-MAX_FRAMES = 200  # The reference holds a whole clip's activations in memory.
-SYNTHETIC_FRAMES = 40  # More than one chunk, so that the state handed between runs is checked too.
-FP16_MAX = float(np.finfo(np.float16).max)
+NEEDS_WEIGHTS = "Comparing on clips needs the weights: add --checkpoint with the bundle's checkpoint."
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """The texts are None where letters would mean nothing."""
+    """How near a back end came to the source framework on one clip.
+
+    Attributes:
+        clip: The clip's name.
+        frames: How many of its frames were read.
+        difference: The largest difference in any probability.
+        tolerance: The largest difference that is allowed.
+
+    The other attributes are those of `Readings`.
+    """
 
     clip: str
     frames: int
@@ -37,57 +45,63 @@ class Comparison:
 
     @property
     def agrees(self) -> bool:
+        """Whether the difference is within the tolerance, and the texts are the same."""
         return self.difference <= self.tolerance and self.text == self.reference_text
 
 
-def check_origin(info: ModelInfo, checkpoint: Exportable) -> None:
-    if info.source_sha256 != checkpoint.sha256:
-        raise InputError(f"The bundle was not exported from {checkpoint.path}.")
-
-
 def verify(
-    recognizer: Recognizer, checkpoint: Checkpoint, clips: Sequence[Input], settings: Settings
+    opened: LoadedModel, checkpoint: Exportable, clips: Sequence[Input], settings: Settings
 ) -> Iterator[Comparison]:
-    """Compare on the start of each clip, or on a synthetic clip if there are none."""
-    info = recognizer.info
-    check_origin(info, checkpoint)
-    reads = bool(clips) and not info.untrained
-    if recognizer.precision == "int8" and not reads:
-        raise InputError("INT8 is judged on its text, so verify needs trained weights and clips of signing.")
-    reference = Reference(checkpoint)
-    on_squares = replace(settings, crop="none", mirror=False, denoise=False, keep_probabilities=True)
-    given = (load_squares(clip, settings, info.input_size, MAX_FRAMES) for clip in clips)
-    synthetic = [("synthetic clip", synthetic_clip(SYNTHETIC_FRAMES, info.input_size))]
-    for name, frames in given if clips else synthetic:
-        with watch_activations(reference.model.cnn) as peaks:
-            expected = reference.probabilities(frames, recognizer.window, settings.flow_span)
-        found = recognizer.transcribe(frames, on_squares)
-        assert found.probabilities is not None
-        text, wanted = (found.text, decode(expected, info, settings.beam_width)) if reads else (None, None)
-        difference = float(np.abs(found.probabilities - expected).max())
+    """Compare a model of any family with its source framework.
+
+    Args:
+        opened: A `Recognizer` or `Classifier`, on the back end to check.
+        checkpoint: The checkpoint that it came from.
+        clips: The inputs to compare on. If there are none, a synthetic one is used.
+        settings: How the inputs are prepared and decoded.
+
+    Yields:
+        One comparison for each clip.
+    """
+    if opened.info.source_sha256 != checkpoint.sha256:
+        raise InputError(f"The bundle was not exported from {checkpoint.path}.")
+    tolerances = {**TOLERANCES, **checkpoint.STRICTER_TOLERANCES}
+    # A registered back end may have a precision of its own, which is held to FP16's limit.
+    tolerance = tolerances.get(opened.precision, tolerances["fp16"])
+    inputs: Sequence[Input | None] = clips or [None]
+    for clip in inputs:
+        readings = checkpoint.read_both_ways(opened, clip, settings)
         yield Comparison(
-            name,
-            len(frames),
-            difference,
-            TOLERANCES[recognizer.precision],
-            text,
-            wanted,
-            FP16_MAX / max(peaks),
+            "synthetic clip" if clip is None else readings.name,
+            readings.frames,
+            float(np.abs(readings.found - readings.expected).max()),
+            tolerance,
+            readings.text,
+            readings.reference_text,
+            readings.fp16_headroom,
         )
 
 
-@contextmanager
-def watch_activations(network: nn.Module) -> Iterator[list[float]]:
-    """Collects the largest magnitude of each value that a deployed graph would store."""
-    peaks: list[float] = []
+def as_reference(model: Prepared | None, size: int | None = None) -> Exportable:
+    """The model as its own reference, which a bundle cannot be. None gives seeded weights of that input size."""
+    if model is None:
+        log.info("No -m was given, so this checks the arithmetic on seeded, untrained v1-34 weights.")
+        return SeededCheckpoint(size=size)
+    if isinstance(model, Bundle):
+        raise InputError(NEEDS_WEIGHTS)
+    return model
 
-    def note(module: nn.Module, inputs: tuple[object, ...], output: object) -> None:
-        # A convolution's own output never exists once batch norm is folded in; its input does.
-        stored = inputs[0] if isinstance(module, nn.Conv2d | nn.Conv3d) else output
-        if isinstance(stored, Tensor):
-            peaks.append(max(float(stored.max()), -float(stored.min())))
 
-    with ExitStack() as hooks:
-        for module in network.modules():
-            hooks.enter_context(module.register_forward_hook(note))
-        yield peaks
+def prepare_reference(
+    model: Prepared, checkpoint: Path, *, conf: Path | None = None, pooling: str | None = None
+) -> Exportable:
+    """The checkpoint that `model` was exported from, at the model's input size. Options are as for `prepare`."""
+    if checkpoint.is_dir():
+        raise InputError(NEEDS_WEIGHTS)
+    checkpoint_format = find_format(checkpoint)
+    if model.family in checkpoint_format.families:
+        size = model.info.input_size if "size" in checkpoint_format.options else None
+        reference = as_reference(prepare(checkpoint, size=size, conf=conf, pooling=pooling))
+        if reference.family == model.family:
+            return reference
+    raise InputError(f"The bundle was not exported from {checkpoint}.")

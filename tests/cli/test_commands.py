@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import pytest
 from signrt.export.models.mict_ranet.checkpoint import SeededCheckpoint
 from signrt.export.synthetic import synthetic_clip
 from signrt.runtime import Settings
+from signrt.runtime.backends.registry import BACKENDS, DeviceSupport
 from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.preprocess.motion import MotionPrior
 from signrt.runtime.text.subtitles import to_srt, to_vtt
@@ -68,6 +70,23 @@ def test_bad_options(options, cause, signrt, bundle, video):
     signrt("transcribe", video, "-m", bundle, *options.split()).refused(cause)
 
 
+def test_the_choices_of_back_end_and_precision_come_from_the_table(
+    signrt, bundle, recognizer, video, monkeypatch
+):
+    command = ["transcribe", video, "-m", bundle]
+    assert signrt(*command, "--backend", "spare").status == 2
+    assert signrt(*command, "--precision", "fp64").status == 2
+    spare = replace(
+        BACKENDS["onnxruntime"], name="spare", devices={"cpu": DeviceSupport(99, ("fp32", "fp64"))}
+    )
+    monkeypatch.setitem(BACKENDS, "spare", spare)
+    outcome = signrt(*command, "--backend", "spare").succeeded()
+    assert "Using spare on cpu" in outcome.err
+    assert outcome.out == recognizer.transcribe(video).text + "\n"
+    signrt(*command, "--precision", "fp64").refused("no fp64")
+    assert "'spare'" in signrt(*command, "--backend", "absent").err
+
+
 def test_probs_replaces_only_its_own_output(signrt, bundle, video, tmp_path):
     for _ in range(2):
         signrt("transcribe", video, "-m", bundle, "--probs", tmp_path / "p.npy").succeeded()
@@ -78,12 +97,14 @@ def test_probs_replaces_only_its_own_output(signrt, bundle, video, tmp_path):
         assert path.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_without_trained_weights_there_are_no_letters(signrt, video):
     assert signrt("transcribe", video).refused("github.com/fmahoudeau", "FSBoard_Medium").out == ""
     untrained = SeededCheckpoint("v1-18", SIZE).bundle("fp32").folder
     assert signrt("transcribe", video, "-m", untrained).refused("untrained").out == ""
 
 
+@pytest.mark.slow
 def test_export_writes_to_engines_by_default(signrt, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     folder = (
@@ -97,6 +118,7 @@ def test_export_writes_to_engines_by_default(signrt, tiny, tmp_path, monkeypatch
     assert json.loads((tmp_path / folder / "manifest.json").read_text())["model"]["look_ahead"] == 11
 
 
+@pytest.mark.slow
 def test_verify(signrt, tiny, tiny_checkpoint, bundle, video):
     assert signrt("verify", "--size", SIZE).succeeded().out.startswith("ok: synthetic clip")
     assert "(reference '" in signrt("verify", video, "-m", tiny.path, "--window", "5").succeeded().out
@@ -106,15 +128,14 @@ def test_verify(signrt, tiny, tiny_checkpoint, bundle, video):
     signrt("verify", "-m", bundle, "--checkpoint", tiny_checkpoint(2)).refused("was not exported from")
 
 
+@pytest.mark.slow
 def test_verify_fails_when_the_runtime_is_wrong(signrt, monkeypatch):
-    class Mirrored(MotionPrior):
-        def next(self):
-            return super().next()[:, ::-1]
-
-    monkeypatch.setattr("signrt.runtime.pipeline.clip_state.PriorTrack", Mirrored)
+    right = MotionPrior.next
+    monkeypatch.setattr(MotionPrior, "next", lambda self: right(self)[:, ::-1])
     assert signrt("verify", "--size", SIZE).refused("disagrees").out.startswith("DISAGREES")
 
 
+@pytest.mark.slow
 def test_int8_is_kept_only_if_it_reads_held_out_clips_alike(signrt, bundle, video, monkeypatch, tmp_path):
     int8 = ["-m", bundle, "--precision", "int8"]
     short = write_video(tmp_path / "short.mkv", synthetic_clip(2, SIZE))

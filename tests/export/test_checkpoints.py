@@ -1,15 +1,18 @@
 """Checkpoints and configurations as people have them."""
 
+import inspect
 import json
 import os
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 
-from signrt.export import prepare
+from signrt.export import Checkpoint, prepare
+from signrt.export.models.classifier_checkpoints import GestureCheckpoint, KerasCheckpoint
 from signrt.export.models.mict_ranet.network import Architecture
 from signrt.export.models.mict_ranet.recipe import ALPHABET
 from signrt.export.models.mict_ranet.weights import load_model, seeded_model
@@ -106,8 +109,10 @@ def test_a_pickle_cannot_run_code(zipped, signrt, video, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_the_256_pixel_checkpoint_does_not_run_at_224_unnoticed(tmp_path, caplog):
-    named, conf = tmp_path / "MiCT-RANet18_FSBoard_Large_69m_256p (1).pth", tmp_path / "conf.ini"
+    named = tmp_path / "MiCT-RANet18_FSBoard_Large_69m_256p (1).pth"
+    conf = tmp_path / "conf.ini"
     torch.save(seeded_model(Architecture(2, (2, 2, 2, 2), 5)).state_dict(), named)
     conf.write_text("[MODEL]\nimg_size: 224\n")
     assert prepare(named).recipe.size == prepare(named, size=256, conf=conf).recipe.size == 256
@@ -117,6 +122,7 @@ def test_the_256_pixel_checkpoint_does_not_run_at_224_unnoticed(tmp_path, caplog
     assert "running at 224 px" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_conf_file_gives_another_alphabet_size_and_normalisation(signrt, clip, video, tmp_path):
     model = seeded_model(Architecture(blocks=(1, 1, 1, 1), hidden=64, classes=5))
     torch.save(model.state_dict(), tmp_path / "model.pth")
@@ -162,7 +168,17 @@ def test_sizes(signrt, tiny, bundle, video):
     signrt("transcribe", video, "-m", bundle, "--size", "64").refused(f"exported for {SIZE} px")
 
 
-def test_prepare_s_result_is_also_its_bundle_s_path(tiny, recognizer, clip):
-    assert Bundle(os.fspath(tiny)).info == tiny.info
-    with Recognizer(os.fspath(tiny), device="cpu") as by_path:
+def test_a_checkpoint_is_exported_only_on_request(tiny, recognizer, clip):
+    with pytest.raises(TypeError):
+        os.fspath(tiny)
+    folder = os.fspath(tiny.bundle("fp32"))
+    assert Bundle(folder).info == tiny.info
+    with Recognizer(folder, device="cpu") as by_path:
         assert by_path.transcribe(clip, KEEP) == recognizer.transcribe(clip, KEEP)
+
+
+@pytest.mark.parametrize("kind", [Checkpoint, GestureCheckpoint, KerasCheckpoint])
+def test_a_checkpoint_s_sources_are_files_that_include_its_own(kind):
+    sources = {Path(inspect.getfile(prepare)).parent / name for name in kind.SOURCES}
+    assert all(path.is_file() for path in sources)
+    assert Path(inspect.getfile(kind)) in sources

@@ -1,6 +1,7 @@
 """The four classifiers' files: agreement with their source frameworks, engines, and what is refused."""
 
 import json
+import os
 import shutil
 import sys
 import zipfile
@@ -46,6 +47,7 @@ def check_engines(signrt, folder, precision, target, span, *model):
 @pytest.mark.parametrize("version", [2, 3])
 @pytest.mark.parametrize("suffix", ["h5", "keras"])
 @pytest.mark.parametrize("name", [*PARAMETERS, *SMALL_KERAS])
+@pytest.mark.slow
 def test_keras_s_own_probabilities(name, suffix, version, keras_files):
     """The small ones add a frozen, nested base and each version's hard_sigmoid."""
     folder = keras_files(version, *(PARAMETERS if name in PARAMETERS else SMALL_KERAS))
@@ -57,6 +59,7 @@ def test_keras_s_own_probabilities(name, suffix, version, keras_files):
     ("name", "precision", "target", "span"),
     [("keypoints", "fp32", "sm89", 30), ("alphabet", "fp16", "sm75", 1), ("gloves", "fp32", "sm89", 10)],
 )
+@pytest.mark.slow
 def test_keras_graphs_and_engines(name, precision, target, span, keras_files, tensorrt_rtx, signrt, tmp_path):
     folder = keras_files(3, *PARAMETERS)
     check_engines(signrt, tmp_path, precision, target, span, folder / f"{name}.h5")
@@ -67,7 +70,8 @@ def test_keras_graphs_and_engines(name, precision, target, span, keras_files, te
 @pytest.fixture(scope="module")
 def gestures(scratch):
     """As its training script saves it."""
-    model, path = seeded_gesture_net(512, 27), scratch / "model_best.pth.tar"
+    model = seeded_gesture_net(512, 27)
+    path = scratch / "model_best.pth.tar"
     assert sum(parameter.numel() for parameter in model.parameters()) == 14_511_836
     extras = {"epoch": 3, "optimizer": torch.optim.Adam(model.parameters()).state_dict()}
     torch.save(extras | {"state_dict": model.state_dict(), "best_prec1": np.float64(64.12)}, path)
@@ -77,6 +81,7 @@ def gestures(scratch):
     return path, window, {pooling: model(frames, pooling).numpy() for pooling in ("attention", "last")}
 
 
+@pytest.mark.slow
 def test_the_gesture_model_and_its_baseline(gestures):
     path, window, expected = gestures
     assert np.abs(expected["attention"] - expected["last"]).max() > 1e-2
@@ -86,15 +91,18 @@ def test_the_gesture_model_and_its_baseline(gestures):
         assert_close(probabilities(checkpoint, window, backend="torch"), wanted, 1e-4)
 
 
+@pytest.mark.slow
 def test_gesture_graphs_and_engines(gestures, tensorrt_rtx, signrt, tmp_path):
     path, window, expected = gestures
     check_engines(signrt, tmp_path, "fp16", "sm75", 30, path, "--size", 112, "--pooling", "attention")
     assert_close(probabilities(tmp_path, window), expected["attention"], 1e-4)
 
 
+@pytest.mark.slow
 def test_the_two_fp16_families_hold_in_true_half_precision(gestures, keras_files, monkeypatch):
     monkeypatch.setattr(torch.nn.functional, "conv2d", as_tensor_cores_convolve)
-    half, (path, window, expected) = {"backend": "torch", "precision": "fp16"}, gestures
+    half = {"backend": "torch", "precision": "fp16"}
+    path, window, expected = gestures
     found = probabilities(prepare(path, size=112, pooling="attention"), window, **half)
     assert_close(found, expected["attention"], 1e-2)
     folder = keras_files(3, *PARAMETERS)
@@ -104,6 +112,7 @@ def test_the_two_fp16_families_hold_in_true_half_precision(gestures, keras_files
 
 
 @pytest.mark.parametrize("family", ["keypoints", "gloves"])
+@pytest.mark.slow
 def test_the_two_fp32_families_can_overflow_half_precision(family, tmp_path):
     """With weights under 0.3 that lean one way, as training can leave them."""
     model = seeded(
@@ -132,6 +141,7 @@ def rewritten(source, target, name, change):
     return target
 
 
+@pytest.mark.slow
 def test_backslashes_from_windows_and_a_wrong_suffix(keras_files, tmp_path):
     folder = keras_files(2, *SMALL_KERAS)
     shutil.copy(folder / "small-gloves.npz", tmp_path / "model.npz")
@@ -174,7 +184,8 @@ def test_architectures_that_are_refused(old, new, cause, small, signrt, tmp_path
 
 def test_known_layers_in_an_unknown_arrangement_are_refused(signrt, tmp_path):
     keras = import_keras()
-    lstm, dense = keras.layers.LSTM(4, return_sequences=True), keras.layers.Dense(3, activation="softmax")
+    lstm = keras.layers.LSTM(4, return_sequences=True)
+    dense = keras.layers.Dense(3, activation="softmax")
     keras.Sequential([keras.Input((5, 126)), lstm, keras.layers.Flatten(), dense]).save(tmp_path / "a.keras")
     signrt("export", "-m", tmp_path / "a.keras", "-o", tmp_path / "bundle").refused("cannot reproduce")
 
@@ -210,8 +221,10 @@ def test_what_a_file_cannot_tell_is_asked_for(small, tiny, signrt, video):
     signrt("verify", "-m", small["gloves"].path, "--precision", "int8").refused("MiCT-RANet alone")
 
 
+@pytest.mark.slow
 def test_a_bundle_keeps_its_labels_and_needs_neither_keras_nor_torch(small, signrt, tmp_path):
-    labels, folder = tmp_path / "labels.csv", tmp_path / "bundle"
+    labels = tmp_path / "labels.csv"
+    folder = tmp_path / "bundle"
     labels.write_bytes('\ufeffhello;\r\n"thank you";\r\n;\r\nadiós ;\r\n'.encode())
     assert "--labels" in signrt("export", "-m", small["keypoints"].path, "-o", folder).succeeded().err
     assert "Exporting" not in signrt("export", "-m", folder, "--labels", labels).succeeded().err
@@ -233,3 +246,14 @@ def test_a_bundle_keeps_its_labels_and_needs_neither_keras_nor_torch(small, sign
     signrt("export", "-m", folder, "--labels", labels).refused("3 classes", "4 labels")
     labels.write_text("0,a\n1,b\n2,c\n")
     signrt("export", "-m", folder, "--labels", labels).refused("line 1", "2 columns")
+
+
+def test_importing_keras_leaves_the_environment_as_it_was(monkeypatch):
+    monkeypatch.delitem(sys.modules, "keras", raising=False)
+    monkeypatch.delenv("KERAS_BACKEND", raising=False)
+    monkeypatch.setenv("KERAS_TORCH_DEVICE", "cuda")
+    with monkeypatch.context() as patch:
+        patch.setattr("importlib.import_module", lambda name: dict(os.environ))
+        seen = import_keras()
+    assert (seen["KERAS_BACKEND"], seen["KERAS_TORCH_DEVICE"]) == ("torch", "cuda")
+    assert (os.environ.get("KERAS_BACKEND"), os.environ["KERAS_TORCH_DEVICE"]) == (None, "cuda")

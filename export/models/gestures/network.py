@@ -16,6 +16,15 @@ STAGES = ((64, 64, 1), (64, 128, 2), (128, 256, 2), (256, 512, 2))  # inputs, ou
 
 
 class GestureNet(nn.Module):
+    """The plain model.
+
+    Args:
+        hidden: The LSTM's units in each direction.
+        classes: How many gestures it names.
+        code: How many values the encoder gives for a frame.
+        attends: Whether it weighs every time step, or takes the last one.
+    """
+
     def __init__(self, hidden: int = 512, classes: int = 27, code: int = 128, attends: bool = True) -> None:
         super().__init__()
         stem = [nn.Conv2d(3, 64, 7, 2, 3, bias=False), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
@@ -48,16 +57,18 @@ class GestureNet(nn.Module):
 
 
 class GestureHead(nn.Module):
+    """The part of `model` that follows its LSTM's input projections, with the LSTM unrolled."""
+
     def __init__(self, model: GestureNet) -> None:
         super().__init__()
         lstm = model.lstm["lstm"]
-        self.onward, self.backward = (
-            Recurrence(lstm.get_parameter(f"weight_hh_l0{suffix}").T) for suffix in ("", "_reverse")
-        )
+        self.onward = Recurrence(lstm.get_parameter("weight_hh_l0").T)
+        self.backward = Recurrence(lstm.get_parameter("weight_hh_l0_reverse").T)
         self.attention = model.attention_layer if model.attends else None
         self.output_layers = model.output_layers
 
     def forward(self, window: Tensor) -> Tensor:
+        """Both directions' projected inputs, [span, 8 * hidden], to logits, [1, classes]."""
         onward, backward = (half.split(1) for half in window.chunk(2, 1))  # type: ignore[no-untyped-call]
         if self.attention is None:  # At the last time step, the backward pass has seen one frame.
             pooled = torch.cat([self.onward(onward)[-1], self.backward(backward[-1:])[0]], 1)
@@ -71,6 +82,7 @@ class GestureHead(nn.Module):
 
 
 def load_gestures(path: Path, attends: bool) -> GestureNet:
+    """The model in this file, whose tensors give its sizes. `attends` is as for `GestureNet`."""
     tensors = read_tensors(path)
     code = find_tensor(tensors, "lstm.lstm.weight_ih_l0", path, 2).shape[1]
     classes, hidden = find_tensor(tensors, "output_layers.3.weight", path, 2).shape
@@ -81,7 +93,7 @@ def load_gestures(path: Path, attends: bool) -> GestureNet:
 
 
 def split_gestures(plain: GestureNet) -> tuple[nn.Module, nn.Module]:
-    """The encoder ends with the input projections of both directions."""
+    """A copy of the model as an encoder and a head. The encoder ends with both directions' input projections."""
     model = copy.deepcopy(plain)
     fold_batch_norms(model)
 

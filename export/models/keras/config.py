@@ -44,7 +44,14 @@ MODELS = ("Sequential", "Functional", "Model")
 
 @dataclass
 class Layer:
-    """A model or a TimeDistributed has `inner` layers. `sources` counts among those, from 0 for the input."""
+    """One layer of an architecture, or a model that holds others.
+
+    Attributes:
+        kind: Its class's name in Keras.
+        options: Its checked arguments.
+        sources: Which of its owner's results it reads: 0 is the input, and N the output of the Nth layer.
+        inner: The layers of a model or a TimeDistributed.
+    """
 
     kind: str
     options: dict[str, Any]
@@ -52,6 +59,7 @@ class Layer:
     inner: list["Layer"] = field(default_factory=list)
 
     def walk(self) -> Iterator["Layer"]:
+        """Yield this layer, then all that it holds, in order."""
         yield self
         for layer in self.inner:
             yield from layer.walk()
@@ -59,12 +67,15 @@ class Layer:
 
 @dataclass(frozen=True)
 class Network:
+    """A checked architecture: its outermost layer, its input's shape and the family that it belongs to."""
+
     root: Layer
     input_shape: tuple[int, ...]  # Without the batch.
     family: Family
 
 
 def read_network(path: Path) -> Network:
+    """The architecture in a .h5 or .keras file. An InputError says why it is not one of the known ones."""
     try:
         config, version = _stored_config(path)
         root = _layer(config, is_old=int(version.partition(".")[0]) < 3)
@@ -82,6 +93,7 @@ def read_network(path: Path) -> Network:
 
 
 def is_hdf5(path: Path) -> bool:
+    """Whether the file is in Keras's older format, .h5, whatever its name says."""
     with path.open("rb") as file:
         return file.read(4) == HDF5_MAGIC
 
@@ -89,15 +101,16 @@ def is_hdf5(path: Path) -> bool:
 def _stored_config(path: Path) -> tuple[Any, str]:
     if not is_hdf5(path):
         with zipfile.ZipFile(path) as archive:
-            config, about = (json.loads(archive.read(name)) for name in ("config.json", "metadata.json"))
+            config = json.loads(archive.read("config.json"))
+            about = json.loads(archive.read("metadata.json"))
         return config, about["keras_version"]
     with importlib.import_module("h5py").File(path) as file:
         if "model_config" not in file.attrs:
             raise InputError("it has no architecture. Save the model with `model.save`, not `save_weights`.")
         version = file.attrs["keras_version"]
-        return json.loads(file.attrs["model_config"]), version.decode() if isinstance(
-            version, bytes
-        ) else version
+        if isinstance(version, bytes):
+            version = version.decode()
+        return json.loads(file.attrs["model_config"]), version
 
 
 def _find(document: Any, *keys: str) -> Iterator[Any]:

@@ -32,28 +32,36 @@ Step = tuple[nn.Module, tuple[int, ...]]
 
 
 class Apply(nn.Module):
+    """A function of tensors, as a module."""
+
     def __init__(self, function: Callable[..., Tensor]) -> None:
         super().__init__()
         self.forward = function
 
 
 class Scale(nn.Module):
+    """Batch norm at inference: one `scale` and one `shift` for each channel."""
+
     def __init__(self, scale: Tensor, shift: Tensor) -> None:
         super().__init__()
         self.scale = nn.Parameter(scale)
         self.shift = nn.Parameter(shift)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Scale and shift `x`, [frames, channels, ...]. The shape stays the same."""
         return (x.movedim(1, -1) * self.scale + self.shift).movedim(-1, 1)
 
 
 class LstmOutputs(nn.Module):
+    """Runs `recurrence`, and gives the output of `every_step` or only of the last."""
+
     def __init__(self, recurrence: Recurrence, every_step: bool) -> None:
         super().__init__()
         self.recurrence = recurrence
         self.every_step = every_step
 
     def forward(self, projected: Tensor) -> Tensor:
+        """Projected inputs, [steps, 4 * units], to outputs, [steps, units] or [1, units]."""
         outputs: list[Tensor] = self.recurrence(projected.split(1))  # type: ignore[no-untyped-call]
         return torch.cat(outputs) if self.every_step else outputs[-1]
 
@@ -69,6 +77,7 @@ class Wired(nn.Module):
             raise InputError("The model has a connection around its LSTM, which is not supported.")
 
     def forward(self, x: Tensor) -> Tensor:
+        """The last step's result for the input `x`."""
         results = [x]
         for step, sources in zip(self.steps, self.sources, strict=True):
             results.append(step(*(results[source] for source in sources)))
@@ -78,10 +87,8 @@ class Wired(nn.Module):
 def split_keras(operations: Sequence[Operation]) -> tuple[nn.Module, nn.Module]:
     """The cut follows the first LSTM's input projection or, without an LSTM, precedes the last Dense layer."""
     *body, last = operations
-    operations = [
-        *body,
-        last._replace(options=last.options | {"activation": "linear"}),
-    ]  # The step's softmax.
+    # The step applies the final softmax itself.
+    operations = [*body, last._replace(options=last.options | {"activation": "linear"})]
     steps: list[Step] = [(_module(operation), operation.sources) for operation in operations]
     _fold_batch_norms(steps)
     kinds = [operation.kind for operation in operations]
@@ -90,12 +97,14 @@ def split_keras(operations: Sequence[Operation]) -> tuple[nn.Module, nn.Module]:
     )
     module, sources = steps[cut]
     assert isinstance(module, nn.Sequential)
-    before, after = (module[0], module[1]) if "LSTM" in kinds else (nn.Identity(), module)
+    before = module[0] if "LSTM" in kinds else nn.Identity()
+    after = module[1] if "LSTM" in kinds else module
     return Wired([*steps[:cut], (before, sources)], 0), Wired([(after, (cut,)), *steps[cut + 1 :]], cut)
 
 
 @torch.inference_mode()
 def agrees(encoder: nn.Module, head: nn.Module, window: Values, expected: Values) -> bool:
+    """Whether the two halves turn `window`, [span, *frame_shape], into the `expected` probabilities, [classes]."""
     try:
         found = head(encoder(torch.from_numpy(window).movedim(-1, 1))).softmax(-1)
     except RuntimeError:

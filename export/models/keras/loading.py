@@ -6,11 +6,10 @@ import sys
 import warnings
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
-from unittest.mock import patch
 
 import numpy as np
 
@@ -30,18 +29,26 @@ class Operation(NamedTuple):
 
 
 class KerasModel(NamedTuple):
+    """Keras's own model, and its layers as a flat list."""
+
     model: Any
     operations: list[Operation]
 
 
 def import_keras() -> Any:
-    """On PyTorch and the CPU, unless the program or its environment has chosen otherwise."""
+    """The keras module: on PyTorch and the CPU, unless the program or its environment has chosen otherwise."""
     usual = {"KERAS_BACKEND": "torch", "KERAS_TORCH_DEVICE": "cpu"}
-    with patch.dict(os.environ, {} if "keras" in sys.modules else usual | dict(os.environ)):
+    with ExitStack() as restore:
+        # Keras reads these once, as it is imported. Processes that we start later must not inherit them.
+        if "keras" not in sys.modules:
+            for name in usual.keys() - os.environ.keys():
+                os.environ[name] = usual[name]
+                restore.callback(os.environ.pop, name, None)
         return importlib.import_module("keras")
 
 
 def load_keras(path: Path, network: Network) -> KerasModel:
+    """Build `network`, and give it the weights in `path`. Nothing else in the file reaches Keras."""
     keras = import_keras()
     layers = list[Any]()
     try:

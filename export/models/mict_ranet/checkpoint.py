@@ -3,20 +3,24 @@
 import hashlib
 import importlib.util
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from signrt.export.models.answers import speller_answers
-from signrt.export.models.exportable import Exportable, PathLike
+from signrt.export.models.exportable import COMMON_SOURCES, Exportable, PathLike, Readings
 from signrt.export.models.mict_ranet.recipe import Recipe, choose_recipe
 from signrt.export.onnx.int8 import record_answers
+from signrt.export.synthetic import synthetic_clip
+from signrt.runtime import Recognizer, Settings
 from signrt.runtime.backends.contract import Backend, BackendConfig
 from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.bundle.known_answers import KnownAnswers
 from signrt.runtime.errors import InputError
 from signrt.runtime.host import require_packages
+from signrt.runtime.loaded_model import LoadedModel
+from signrt.runtime.media.opening import Input, load_squares
 from signrt.runtime.model.families import MICT_RANET
 from signrt.runtime.model.info import ModelInfo
 
@@ -25,16 +29,25 @@ if TYPE_CHECKING:
     from signrt.export.onnx.graphs import Graph
 
 log = logging.getLogger(__name__)
+MAX_COMPARED_FRAMES = 200  # The reference holds a whole clip's activations in memory.
+SYNTHETIC_FRAMES = 40  # More than one chunk, so that the state handed between chunks is checked too.
 
 
 class Checkpoint(Exportable):
+    """A MiCT-RANet checkpoint of either generation.
+
+    Args:
+        path: A PyTorch or safetensors file.
+        size: The input's side in pixels. By default it comes from the file's name, then `conf`, and is else 224.
+        conf: A conf.ini with the alphabet, size and normalisation.
+    """
+
     SOURCES = (
-        "models/mict_ranet/network.py",
-        "models/mict_ranet/streaming.py",
-        "models/mict_ranet/weights.py",
-        "onnx/graphs.py",
-        "onnx/fp16.py",
-        "models/answers.py",
+        *COMMON_SOURCES,
+        *(
+            f"models/mict_ranet/{part}.py"
+            for part in ("checkpoint", "graphs", "network", "reference", "streaming", "weights")
+        ),
     )
 
     def __init__(self, path: PathLike, *, size: int | None = None, conf: PathLike | None = None) -> None:
@@ -64,6 +77,7 @@ class Checkpoint(Exportable):
 
     @cached_property
     def info(self) -> ModelInfo:
+        """The model's facts."""
         model = self.model
         from signrt.export.models.mict_ranet.streaming import temporal_depths
 
@@ -80,17 +94,49 @@ class Checkpoint(Exportable):
 
     @cached_property
     def answers(self) -> KnownAnswers:
+        """Plain PyTorch's probabilities and attention for a few short clips."""
         from signrt.export.models.mict_ranet.reference import Reference
 
-        return speller_answers(Reference(self))
+        return speller_answers(self.info, Reference(self).scores)
 
     def graphs(self, precision: str) -> "dict[str, Graph]":
+        """The streaming backbone and the attention step, in "fp32" or "fp16"."""
         info = self.info
-        from signrt.export.onnx.graphs import speller_graphs
+        from signrt.export.models.mict_ranet.graphs import speller_graphs
 
         return speller_graphs(self.model, self.recipe, info, precision)
 
+    def read_both_ways(self, opened: LoadedModel, clip: Input | None, settings: Settings) -> Readings:
+        """Transcribe the start of a clip both ways. See `Exportable.read_both_ways`."""
+        from signrt.export.models.mict_ranet.reference import FP16_MAX, Reference, decode, watch_activations
+
+        assert isinstance(opened, Recognizer)
+        info = opened.info
+        has_text = clip is not None and not info.untrained
+        if opened.precision == "int8" and not has_text:
+            raise InputError(
+                "INT8 is judged on its text, so verify needs trained weights and clips of signing."
+            )
+        if clip is None:
+            name = ""
+            frames = synthetic_clip(SYNTHETIC_FRAMES, info.input_size)
+        else:
+            name, frames = load_squares(clip, settings, info.input_size, MAX_COMPARED_FRAMES)
+        reference = Reference(self)
+        with watch_activations(reference.model.cnn) as peaks:
+            expected = reference.probabilities(frames, opened.window, settings.flow_span)
+        on_squares = replace(settings, crop="none", mirror=False, denoise=False, keep_probabilities=True)
+        found = opened.transcribe(frames, on_squares)
+        assert found.probabilities is not None
+        readings = Readings(
+            name, len(frames), found.probabilities, expected, fp16_headroom=FP16_MAX / max(peaks)
+        )
+        if not has_text:
+            return readings
+        return readings._replace(text=found.text, reference_text=decode(expected, info, settings.beam_width))
+
     def export(self, folder: PathLike, *precisions: str) -> Bundle:
+        """As `Exportable.export`. It also gives an earlier INT8 calibration the known answers that it lacks."""
         bundle = super().export(folder, *precisions)
         self._mention_assumed_size(bundle.info)
         if importlib.util.find_spec("onnxruntime"):
@@ -98,6 +144,7 @@ class Checkpoint(Exportable):
         return bundle
 
     def open_torch(self, config: BackendConfig) -> Backend:
+        """Load the weights on the torch back end."""
         backend = super().open_torch(config)
         self._mention_assumed_size(backend.info)
         return backend
@@ -114,7 +161,12 @@ class Checkpoint(Exportable):
 
 
 class SeededCheckpoint(Checkpoint):
-    """Untrained weights: enough to check arithmetic and to measure speed, not to read."""
+    """Untrained weights: enough to check arithmetic and to measure speed, not to read.
+
+    Args:
+        name: One of `ARCHITECTURES`.
+        size: The input's side in pixels; 224 by default.
+    """
 
     untrained = True
     ARCHITECTURES = {  # noqa: RUF012

@@ -10,6 +10,19 @@ from signrt.runtime.errors import InputError
 
 @dataclass(frozen=True)
 class Conf:
+    """What a conf.ini states. Whatever it leaves out is None.
+
+    Attributes:
+        alphabet: The characters, in the order of the model's classes after the blank.
+        size: The input's side in pixels.
+        mean: What is subtracted from each colour, on a scale from 0 to 1.
+        std: What each colour is then divided by.
+        checkpoint: The model's file.
+        dataset: A data set's list of clips.
+        frames: The folder that holds those clips.
+        boxes: The file that gives each clip's square.
+    """
+
     alphabet: str | None = None
     size: int | None = None
     mean: tuple[float, ...] | None = None
@@ -21,6 +34,7 @@ class Conf:
 
 
 def read_conf(path: Path) -> Conf:
+    """Read a conf.ini. An InputError names the file and what is wrong with it."""
     parser = configparser.ConfigParser(interpolation=None)
 
     def channels(key: str) -> tuple[float, ...] | None:

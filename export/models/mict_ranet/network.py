@@ -19,6 +19,17 @@ ATTENTION_FLOOR = 1e-5
 
 @dataclass(frozen=True)
 class Architecture:
+    """A MiCT-RANet's sizes.
+
+    Attributes:
+        generation: 1 has a 3D convolution in each stage, and 2 has a pair in each residual block.
+        blocks: How many residual blocks each of the four stages has.
+        depth: How many frames each 3D convolution reads.
+        hidden: The LSTM's units.
+        attention: The width of the attention's keys and values.
+        classes: The alphabet's length, plus one for the CTC blank.
+    """
+
     generation: int = 1
     blocks: tuple[int, ...] = (3, 4, 6, 3)
     depth: int = 5
@@ -28,6 +39,7 @@ class Architecture:
 
     @property
     def name(self) -> str:
+        """The generation, ResNet size and depth, as in "v1-34-depth5"."""
         return f"v{self.generation}-{2 * sum(self.blocks) + 2}-depth{self.depth}"
 
 
@@ -43,7 +55,8 @@ def add_convolution(
     owner: nn.Module, suffix: str, inputs: int, outputs: int, kernel: tuple[int, ...], stride: int = 1
 ) -> None:
     """Give `owner` the pair conv<suffix>, bn<suffix>. A kernel of three sizes is temporal."""
-    convolution, norm = (nn.Conv3d, nn.BatchNorm3d) if len(kernel) == 3 else (nn.Conv2d, nn.BatchNorm2d)
+    convolution = nn.Conv3d if len(kernel) == 3 else nn.Conv2d
+    norm = nn.BatchNorm3d if len(kernel) == 3 else nn.BatchNorm2d
     strides = (1, stride, stride)[-len(kernel) :]
     padding = tuple(size // 2 for size in kernel)
     layer = convolution(inputs, outputs, kernel, strides, padding, bias=False)  # type: ignore[arg-type]
@@ -81,11 +94,14 @@ class ResidualBlock(nn.Module):
             add_convolution(self, "22", outputs, outputs, (architecture.depth, 3, 3))
 
     def forward(self, x: Tensor) -> Tensor:
+        """The spatial path: [frames, inputs, height, width] to [frames, outputs, height / stride, width / stride]."""
         residual: Tensor = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
         return residual.add_(self.downsample(x)).relu_()
 
 
 class Stage(nn.Module):
+    """`count` residual blocks from `inputs` to `outputs` channels, the first of which has the `stride`."""
+
     def __init__(
         self, architecture: Architecture, count: int, inputs: int, outputs: int, stride: int
     ) -> None:
@@ -97,6 +113,7 @@ class Stage(nn.Module):
         self.bottlenecks.extend(ResidualBlock(architecture, outputs, outputs, 1) for _ in range(count - 1))
 
     def fusions(self) -> list[Fusion]:
+        """The stage's units in order: one in v1, and one for each block in v2."""
         if self.generation == 1:
             first, *others = self.bottlenecks
             return [Fusion(first, rectified(self, ""), nn.Sequential(*others))]
@@ -104,7 +121,7 @@ class Stage(nn.Module):
 
 
 class Backbone(nn.Module):
-    """Normalised frames [T, 3, S, S] to features [T, 512, S/16, S/16]."""
+    """The convolutional network: a stem and four stages, each of which mixes neighbouring frames."""
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
@@ -127,6 +144,7 @@ class Backbone(nn.Module):
             inputs = outputs
 
     def fusions(self) -> list[Fusion]:
+        """Every unit in order, from the stem's."""
         stem = self.get_submodule(self.stem_name)
         spatial = rectified(stem, "1").append(nn.MaxPool2d(3, 2, 1))
         temporal = rectified(stem, *self.stem_suffixes).append(nn.MaxPool3d(3, (1, 2, 2), 1))
@@ -134,6 +152,7 @@ class Backbone(nn.Module):
         return [Fusion(spatial, temporal, nn.Sequential()), *(f for stage in stages for f in stage.fusions())]
 
     def forward(self, x: Tensor) -> Tensor:
+        """Normalised frames, [frames, 3, size, size], to features, [frames, 512, size / 16, size / 16]."""
         for spatial, temporal, after in self.fusions():
             volume = temporal(x.transpose(0, 1).contiguous()[None])
             x = after(spatial(x) + volume[0].transpose(0, 1))
@@ -141,6 +160,8 @@ class Backbone(nn.Module):
 
 
 class AttentionCell(nn.Module):
+    """An LSTM cell that chooses where in each frame's feature map to look."""
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.v = nn.Parameter(torch.zeros(architecture.attention, 1))
@@ -155,6 +176,16 @@ class AttentionCell(nn.Module):
         return scores.T.softmax(-1) * prior
 
     def forward(self, features: Tensor, prior: Tensor, state: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+        """Read one frame.
+
+        Args:
+            features: The frame's features, [cells, 512].
+            prior: Its motion prior, [cells].
+            state: The LSTM's output and cell state after the frame before, each [1, hidden].
+
+        Returns:
+            The state after this frame.
+        """
         attention = self.attend(features, prior, state[0])
         pooled = attention @ (features @ self.Wv) / attention.sum().clamp(min=ATTENTION_FLOOR)
         next_state: tuple[Tensor, Tensor] = self.lstm_cell(pooled, state)
@@ -162,6 +193,8 @@ class AttentionCell(nn.Module):
 
 
 class MiCTRANet(nn.Module):
+    """The whole model: the backbone, the attention LSTM and a linear layer that scores each class."""
+
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.architecture = architecture
@@ -180,7 +213,8 @@ class MiCTRANet(nn.Module):
 
     def hidden_states(self, features: Tensor, priors: Tensor) -> list[Tensor]:
         """The LSTM's output after each frame, each [1, hidden]."""
-        hidden = cell = features.new_zeros(1, self.architecture.hidden)
+        hidden = features.new_zeros(1, self.architecture.hidden)
+        cell = torch.zeros_like(hidden)
         rows = []
         for cells, prior in zip(features.flatten(2).transpose(1, 2), priors.flatten(1), strict=True):
             hidden, cell = self.attn_cell(cells, prior, (hidden, cell))
@@ -189,7 +223,7 @@ class MiCTRANet(nn.Module):
 
 
 class Normalise(nn.Module):
-    """RGB uint8 [T, S, S, 3] to the network's input [T, 3, S, S]."""
+    """Scales pixels by the recipe's mean and deviation."""
 
     scale: Tensor
     shift: Tensor
@@ -197,13 +231,16 @@ class Normalise(nn.Module):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
         # One value for each byte of a row of pixels: broadcasting over three channels alone is slow.
-        mean, std = (torch.tensor(values).repeat(recipe.size, 1) for values in (recipe.mean, recipe.std))
+        mean = torch.tensor(recipe.mean).repeat(recipe.size, 1)
+        std = torch.tensor(recipe.std).repeat(recipe.size, 1)
         self.register_buffer("scale", 1 / (255 * std))
         self.register_buffer("shift", -mean / std)
 
     def channels_last(self, frames: Tensor) -> Tensor:
+        """RGB uint8 [frames, size, size, 3] to normalised floats of the same shape."""
         # TensorRT accepts uint8 only as the direct input of a cast.
         return frames.to(self.scale.dtype) * self.scale + self.shift
 
     def forward(self, frames: Tensor) -> Tensor:
+        """RGB uint8 [frames, size, size, 3] to the network's input, [frames, 3, size, size]."""
         return self.channels_last(frames).permute(0, 3, 1, 2).contiguous()

@@ -16,6 +16,8 @@ MAX_SIZE = 1024
 
 @dataclass(frozen=True)
 class Recipe:
+    """A model's input size, alphabet and normalisation. The fields mean what they do in `Conf`."""
+
     size: int = DEFAULT_SIZE
     alphabet: str = ALPHABET
     mean: tuple[float, ...] = IMAGENET_MEAN
@@ -35,7 +37,7 @@ def size_in_name(checkpoint: Path) -> int | None:
 
 
 def choose_recipe(checkpoint: Path, size: int | None, conf_path: Path | None) -> tuple[Recipe, bool]:
-    """The recipe, and whether anything stated its size."""
+    """The recipe, and whether anything stated its size. `size` wins over the file's name and the conf.ini."""
     conf = Conf() if conf_path is None else read_conf(conf_path)
     named = size_in_name(checkpoint)
     if size is None and named and conf.size and named != conf.size:

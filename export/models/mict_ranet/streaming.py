@@ -1,6 +1,6 @@
 """The model rearranged for deployment: a backbone that carries its temporal state, and one recurrent step.
 
-Every temporal operation is a *level*. It lines up a zero frame, the frames kept from earlier runs and the
+Every temporal operation is a *level*. It lines up a zero frame, the frames kept from earlier chunks and the
 new frames, then picks each output's neighbours from that row by an index table. The tables, which
 `signrt.runtime.temporal.tables` writes, are all that tells clips, streams and windows apart.
 """
@@ -19,6 +19,7 @@ from signrt.runtime.model.signature import NEXT
 
 
 def channels_first(x: Tensor) -> Tensor:
+    """[frames, height, width, channels] to [frames, channels, height, width], which convolutions take."""
     return x.permute(0, 3, 1, 2)
 
 
@@ -28,6 +29,7 @@ def channels_last(x: Tensor) -> Tensor:
 
 
 def neighbours(frames: Tensor, taps: Tensor) -> list[Tensor]:
+    """For each column of the index table `taps`, [rows, depth], the frames that it names, [rows, ...]."""
     return [frames.index_select(0, taps[:, tap]) for tap in range(taps.shape[1])]
 
 
@@ -44,6 +46,7 @@ class StackedConvolution(nn.Module):
         self.pool: nn.Module = nn.Identity()
 
     def forward(self, frames: Tensor, taps: Tensor) -> Tensor:
+        """Convolve the frames, [frames, height, width, channels], that each row of `taps`, [rows, depth], names."""
         stacked = torch.cat(neighbours(frames, taps), -1)
         return channels_last(self.pool(self.conv(channels_first(stacked)).relu_()))
 
@@ -54,11 +57,14 @@ class TemporalMaximum(nn.Module):
     depth = 3
 
     def forward(self, frames: Tensor, taps: Tensor) -> Tensor:
+        """The maximum of the frames, [frames, height, width, channels], that each row of `taps`, [rows, 3], names."""
         before, centre, after = neighbours(frames, taps)
         return before.maximum(centre).maximum(after)
 
 
 class StreamingFusion(nn.Module):
+    """A `Fusion` whose temporal layers are levels."""
+
     def __init__(self, fusion: Fusion) -> None:
         super().__init__()
         self.spatial = fusion.spatial
@@ -72,6 +78,7 @@ class StreamingFusion(nn.Module):
             self.levels.append(TemporalMaximum())
 
     def forward(self, x: Tensor, contexts: Iterator["TemporalContext"]) -> Tensor:
+        """New frames to the outputs that are ready, both channels last. Each level takes the next of `contexts`."""
         bypass = None  # The fusion's input, which waits for the temporal path to catch up.
         for level in self.levels:
             context = next(contexts)
@@ -83,7 +90,12 @@ class StreamingFusion(nn.Module):
 
 
 class TemporalContext:
-    """One level's view of a run's inputs. It adds the state for the next run to `outputs`."""
+    """One level's view of a chunk's `inputs`. It adds the state for the next chunk to `outputs`.
+
+    Attributes:
+        taps: For each output, the positions in the row of the frames that it reads, [rows, depth].
+        keep: The positions of the frames that the next chunk needs, [kept].
+    """
 
     def __init__(self, level: int, inputs: Mapping[str, Tensor], outputs: dict[str, Tensor]) -> None:
         self.level = level
@@ -93,19 +105,24 @@ class TemporalContext:
         self.keep = inputs[f"keep_{level}"]
 
     def line_up(self, kind: str, new: Tensor) -> Tensor:
+        """Join a zero frame, the kept frames and the `new` ones along axis 0, and store those to keep.
+
+        `kind` names the state: "history" for the level's input, or "bypass" for the spatial path's.
+        """
         name = f"{kind}_{self.level}"
-        # A run without state, which is how the state's shapes are discovered, starts from nothing.
+        # A call without state, which is how the state's shapes are discovered, starts from nothing.
         kept = [self.inputs[name]] if name in self.inputs else []
         frames = torch.cat([new.new_zeros(1, *new.shape[1:]), *kept, new])
         self.outputs[NEXT + name] = frames.index_select(0, self.keep)
         return frames
 
     def centre(self, frames: Tensor) -> Tensor:
+        """From the result of `line_up`, the middle one of the frames that each output reads, [rows, ...]."""
         return frames.index_select(0, self.taps[:, self.taps.shape[1] // 2])
 
 
 class StreamingBackbone(nn.Module):
-    """uint8 frames to `features` [rows, cells, 512 + attention]: each cell's features, then its key."""
+    """The backbone, for a chunk of frames at a time, with its normalisation and the attention's keys."""
 
     def __init__(self, model: MiCTRANet, recipe: Recipe) -> None:
         super().__init__()
@@ -118,6 +135,10 @@ class StreamingBackbone(nn.Module):
         self.key_weights = nn.Parameter(model.attn_cell.Wk.clone())
 
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """uint8 `frames`, [frames, size, size, 3], with index tables and state, to the next state and `features`.
+
+        `features` is [rows, cells, 512 + attention]: each cell's features, then its key.
+        """
         state: dict[str, Tensor] = {}
         contexts = iter([TemporalContext(level, inputs, state) for level in range(len(self.depths))])
         x = self.normalise.channels_last(inputs["frames"]).to(self.key_weights.dtype)
@@ -146,6 +167,14 @@ class AttentionStep(nn.Module):
         self.fc = copy.deepcopy(model.fc)
 
     def forward(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Read one frame of each clip.
+
+        Args:
+            inputs: `features`, [batch, cells, 512 + attention]; `prior`, [batch, cells]; and `memory`.
+
+        Returns:
+            `probabilities`, [batch, classes]; `attention`, [batch, cells]; and `next_memory`.
+        """
         dtype = self.gate_weights.dtype
         features = inputs["features"][..., :FEATURES]
         keys = inputs["features"][..., FEATURES:]
@@ -177,6 +206,7 @@ def temporal_depths(model: MiCTRANet) -> tuple[int, ...]:
 
 
 def fold_batch_norms(network: nn.Module) -> None:
+    """Merge each batch norm into the convolution or linear layer before it, in place."""
     for owner in list(network.modules()):
         for (name, product), (norm_name, norm) in pairwise(list(owner.named_children())):
             if isinstance(norm, nn.BatchNorm2d | nn.BatchNorm3d):

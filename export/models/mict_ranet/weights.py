@@ -29,6 +29,7 @@ class Ignored:
 
 
 def load_model(path: Path) -> MiCTRANet:
+    """The plain model in this file, in FP32 on the CPU. Its tensors give its architecture."""
     tensors = read_tensors(path)
     with torch.device("meta"):
         model = MiCTRANet(_architecture(tensors, path))
@@ -55,6 +56,11 @@ def fill(model: nn.Module, tensors: Mapping[str, Tensor], path: Path, architectu
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
+    """The tensors in a PyTorch or safetensors file, by name. No code in the file is run.
+
+    Raises:
+        InputError: It is not such a file. The message says what it is, if that can be told.
+    """
     with path.open("rb") as file:
         head = file.read(512)
     if re.match(rb"(\xef\xbb\xbf)?\s*<(!doctype|html|head|\?xml)", head, re.IGNORECASE):
@@ -101,6 +107,7 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
 def find_tensor(
     tensors: Mapping[str, Tensor], name: str, path: Path, dimensions: int | None = None
 ) -> Tensor:
+    """The tensor of this name, which must have `dimensions` axes if that is given. Errors name `path`."""
     if name not in tensors:
         raise InputError(f"{path} lacks the tensor {name}.")
     if dimensions not in (None, tensors[name].ndim):

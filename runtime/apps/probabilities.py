@@ -10,10 +10,12 @@ from signrt.runtime.files.storage import check_output, write_atomically
 
 
 def check_probabilities_path(path: Path) -> None:
+    """Raise an InputError if the file cannot be written, or exists and holds anything but probabilities."""
     check_output(path, _holds_probabilities)
 
 
 def save_probabilities(path: Path, probabilities: NDArray[np.float32]) -> None:
+    """Write probabilities, [frames or inputs, classes], as a .npy file. An interruption leaves no part of one."""
     content = io.BytesIO()
     np.save(content, probabilities)
     write_atomically(path, content.getbuffer())

@@ -1,0 +1,22 @@
+"""When a model takes class names from its user."""
+
+import logging
+
+from signrt.runtime.model.family import ClassifierFamily, Family
+from signrt.runtime.model.info import ModelInfo
+from signrt.runtime.model.labels import numbered_classes
+
+log = logging.getLogger(__name__)
+
+
+def takes_labels(family: Family) -> bool:
+    """Whether the user names this family's classes. A speller's classes are its alphabet."""
+    return isinstance(family, ClassifierFamily)
+
+
+def ask_for_labels(info: ModelInfo) -> None:
+    """Log a warning if the model's classes have only numbers for names."""
+    if info.classes == numbered_classes(len(info.classes)):
+        log.warning(
+            "The model's file has no class names, so its classes are numbered. Name them with --labels."
+        )

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -10,13 +9,13 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from signrt.runtime import Settings, SignrtError, Transcript
+from signrt.runtime.apps.archive.ray_connection import connected_ray
 from signrt.runtime.backends.contract import Model
+from signrt.runtime.backends.registry import BACKENDS, BackendSpec
 from signrt.runtime.bundle.bundle import MANIFEST_NAME, Bundle
 from signrt.runtime.errors import BackendError, InputError
-from signrt.runtime.host import usable_cores
 from signrt.runtime.media.opening import Input, open_source
 from signrt.runtime.results import Result, UnreadableSource
 
@@ -25,38 +24,24 @@ RETRIES = 3
 # A batch keeps a GPU's pipeline full; small ones share the tail evenly.
 MAX_BATCH = 16
 BATCHES_PER_WORKER = 8
-LOCAL_TOKEN = secrets.token_hex(32)  # Ray keeps the first token that a process gives it.
-
-
-def _connect(address: str, cleanup: ExitStack) -> Any:
-    environment = {"RAY_USAGE_STATS_ENABLED": "0"}
-    if address == "local":
-        # Despite its name, the first keeps a cluster on loopback under any system.
-        environment |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
-        environment["RAY_AUTH_TOKEN"] = LOCAL_TOKEN
-    cleanup.enter_context(patch.dict(os.environ, environment))
-    try:
-        ray = import_module("ray")
-    except ImportError as error:
-        raise BackendError("--ray needs Ray. Install signrt's `ray` extra.") from error
-    if ray.is_initialized():  # The host program's.
-        return ray
-    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
-    cleanup.callback(ray.shutdown)
-    try:
-        if address == "local":
-            # Even with the dashboard and reporting off, its API server asks cloud metadata addresses where it is.
-            with patch("ray._private.node.Node.start_api_server"):
-                ray.init("local", include_dashboard=False, num_cpus=usable_cores(), **quiet)
-        else:
-            ray.init(address, **quiet)
-    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-        raise BackendError(f"Ray could not be reached at {address}: {error}") from error
-    return ray
 
 
 class Cluster(ExitStack):
-    """Like a Recognizer, for `transcribe_each`. Workers must be able to read the inputs at the same paths."""
+    """Stands in for a Recognizer in `transcribe_each`. Use it in a `with` block, or call `close`.
+
+    Workers must be able to read the inputs at the same paths.
+
+    Args:
+        address: "local" for this machine, or the address of a running Ray cluster.
+        model: The model, whose bundle is sent to each node.
+        threads: The cores of each worker. None chooses them from the sizes of the nodes.
+
+    The other arguments, and the attributes `info`, `precision`, `window` and `description`, are as for Recognizer.
+
+    Raises:
+        InputError: The arguments cannot be used on a cluster.
+        BackendError: Ray, or the model on a worker, does not start.
+    """
 
     def __init__(
         self,
@@ -71,43 +56,49 @@ class Cluster(ExitStack):
         allow_untrained: bool = False,
     ) -> None:
         super().__init__()
-        if backend == "torch" or device not in ("auto", "cpu", "cuda"):
+        backends = _worker_backends(backend)
+        if device not in ("auto", "cpu", "cuda"):
             raise InputError(
-                "Ray's workers run a bundle, on the GPU that Ray assigns: not torch, and not cuda:N."
+                f"Ray assigns each worker its GPU, so the device must be auto, cpu or cuda, not {device}."
             )
+        gpu_precision = model.family.gpu_precision if precision == "auto" else precision
+        cpu_precision = "fp32" if precision == "auto" else precision
+        gpu_backends = [spec.name for spec in backends if spec.runs("gpu", gpu_precision)]
+        needs_gpu = device == "cuda" or not any("cpu" in spec.devices for spec in backends)
         with ExitStack() as cleanup:
-            self._ray = _connect(address, cleanup)
-            from signrt.runtime.apps.archive.worker import Job
+            self._ray = cleanup.enter_context(connected_ray(address))
+            from signrt.runtime.apps.archive.worker import ENGINE_BACKEND, Job  # It imports Ray.
 
             nodes = [node for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
             gpu_nodes = [node for node in nodes if node["Resources"].get("GPU")]
-            on_gpu = bool(gpu_nodes) and device != "cpu" and precision != "int8"
-            if not on_gpu and (device == "cuda" or backend == "tensorrt"):
+            if needs_gpu and not gpu_nodes:
                 raise BackendError("The Ray cluster has no GPU.")
-            self.precision = precision if precision != "auto" else "fp16" if on_gpu else "fp32"
+            # If a GPU was asked for and no back end fits, a worker says why.
+            on_gpu = device == "cuda" or (device == "auto" and bool(gpu_nodes) and bool(gpu_backends))
+            self.precision = gpu_precision if on_gpu else cpu_precision
             bundle = model.bundle(self.precision)
             self.info = bundle.info
             self.window = window
             workers, cores = _share_cores(gpu_nodes if on_gpu else nodes, on_gpu, threads)
             graphs = self._ray.put(_graph_files(bundle, self.precision))
             job = Job(
-                graphs,
-                {},
-                backend,
-                "cuda" if on_gpu else "cpu",
-                self.precision,
-                window,
-                cores,
-                allow_untrained,
+                graphs=graphs,
+                engines={},
+                backend=backend,
+                device="cuda" if on_gpu else "cpu",
+                precision=self.precision,
+                window=window,
+                threads=cores,
+                allow_untrained=allow_untrained,
             )
-            with self._reported():
-                if on_gpu and backend != "onnxruntime":
-                    job = replace(job, engines=self._engines(job, gpu_nodes))
-                self._start(job, workers, on_gpu, cleanup)
+            with self._ray_errors_as_ours():
+                if on_gpu and ENGINE_BACKEND in gpu_backends:
+                    job = replace(job, engines=self._build_engines(job, gpu_nodes))
+                self._start_workers(job, workers, on_gpu, cleanup)
             self.push(cleanup.pop_all())
 
     @contextmanager
-    def _reported(self) -> Iterator[None]:
+    def _ray_errors_as_ours(self) -> Iterator[None]:
         try:
             yield
         except self._ray.exceptions.RayError as error:
@@ -116,7 +107,7 @@ class Cluster(ExitStack):
                 cause if isinstance(cause, SignrtError) else BackendError(f"Ray failed: {error}")
             ) from None
 
-    def _engines(self, job: Any, nodes: list[Any]) -> dict[str, Any]:
+    def _build_engines(self, job: Any, nodes: list[Any]) -> dict[str, Any]:
         """Each kind of GPU builds once, on the first node that has it."""
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -135,7 +126,7 @@ class Cluster(ExitStack):
             self._ray.wait(list(engines.values()), num_returns=len(engines), fetch_local=False)
         return engines
 
-    def _start(self, job: Any, count: int, on_gpu: bool, cleanup: ExitStack) -> None:
+    def _start_workers(self, job: Any, count: int, on_gpu: bool, cleanup: ExitStack) -> None:
         from signrt.runtime.apps.archive.worker import Worker
 
         needs = {
@@ -158,22 +149,33 @@ class Cluster(ExitStack):
         settings: Settings,
         progress: Callable[[int], None] = lambda frames: None,
     ) -> Iterator[tuple[int, Result]]:
-        """Each source's position and its one result, as they finish."""
+        """Read many clips on the workers.
+
+        Args:
+            sources: Each is what `Recognizer.transcribe` takes.
+            settings: How to prepare the frames and decode the scores.
+            progress: Called with the number of frames of each clip that finishes.
+
+        Yields:
+            Each source's position and its one result, in the order that they finish.
+        """
         pool = import_module("ray.util").ActorPool(self._workers)
         waiting = set(range(len(sources)))
         size = max(1, min(MAX_BATCH, len(sources) // (BATCHES_PER_WORKER * len(self._workers))))
         while waiting:
             ordered = sorted(waiting)
             for start in range(0, len(ordered), size):
-                batch = [(index, _anywhere(sources[index])) for index in ordered[start : start + size]]
+                batch = [
+                    (index, _with_absolute_path(sources[index])) for index in ordered[start : start + size]
+                ]
                 pool.submit(lambda worker, batch: worker.transcribe.remote(self._job, batch, settings), batch)
             while pool.has_next():
                 # Ray has retried a batch whose worker died. Its inputs stay waiting.
-                with self._reported(), suppress(self._ray.exceptions.RayActorError):
+                with self._ray_errors_as_ours(), suppress(self._ray.exceptions.RayActorError):
                     for index, result in pool.get_next_unordered():
                         waiting.remove(index)
                         progress((result.partial if isinstance(result, UnreadableSource) else result).frames)
-                        yield index, _named(result, open_source(sources[index], settings).name)
+                        yield index, _with_name(result, open_source(sources[index], settings).name)
             if size == 1:
                 break
             size = 1  # One input that crashes its worker must not cost its batch their results.
@@ -187,12 +189,24 @@ class Cluster(ExitStack):
             )
 
 
-def _anywhere(source: Input) -> Input:
-    """A worker has another working folder."""
+def _worker_backends(name: str) -> list[BackendSpec]:
+    """The back ends that `name` allows. Workers are sent a bundle, so those that need a checkpoint are out."""
+    usable = [spec for spec in BACKENDS.values() if spec.runs_bundles]
+    allowed = [spec for spec in usable if name in ("auto", spec.name)]
+    if not allowed:
+        names = ", ".join(spec.name for spec in usable)
+        raise InputError(
+            f"Ray's workers run a bundle, so the back end must be auto or one of {names}, not {name}."
+        )
+    return allowed
+
+
+def _with_absolute_path(source: Input) -> Input:
+    """The source as a worker can open it, from another working folder."""
     return Path(source).absolute() if isinstance(source, str | os.PathLike) else source
 
 
-def _named(result: Result, name: str) -> Result:
+def _with_name(result: Result, name: str) -> Result:
     if isinstance(result, UnreadableSource):
         return UnreadableSource(str(result), replace(result.partial, source=name))
     return replace(result, source=name)
@@ -213,6 +227,7 @@ def _share_cores(nodes: list[Any], on_gpu: bool, threads: int | None) -> tuple[i
 
 
 def _graph_files(bundle: Bundle, precision: str) -> dict[str, bytes]:
+    """The files, by name, of a bundle that has only this precision."""
     entries = bundle.files_for(precision)
     graphs = tuple(entry for entry in bundle.manifest.graphs if entry in entries)
     answers = tuple(entry for entry in bundle.manifest.answers if entry in entries)

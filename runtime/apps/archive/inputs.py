@@ -15,7 +15,14 @@ VIDEO_SUFFIXES = frozenset(
 
 
 def expand_inputs(given: Iterable[Path]) -> list[Path]:
-    """What cannot be read is kept, so that it gets its own error."""
+    """Find the clips that the user means.
+
+    Args:
+        given: Clips, folders to search, and .txt or .lst files that list either.
+
+    Returns:
+        The clips, in order. A path that cannot be read is kept, so that it gets its own error.
+    """
     clips = []
     for path in given:
         named = [path]

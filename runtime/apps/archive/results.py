@@ -20,17 +20,35 @@ LINE_START = b'{"source": '
 
 
 def describe_run(info: ModelInfo, precision: str, window: int | None, settings: Settings) -> dict[str, str]:
-    """All that decides a result, but for the back end, which only has to agree with the reference."""
+    """The `run` field of a result: all that decides it, but for the back end, which must agree with the reference.
+
+    Args:
+        info: The model.
+        precision: The precision that it runs in.
+        window: Window mode's number of frames, or None for streaming.
+        settings: Only those that the model's family uses are included.
+
+    Returns:
+        Each value as text, by name.
+    """
     configuration = hashlib.sha256(repr((info.classes, info.mean, info.std)).encode()).hexdigest()[:12]
     stored = settings.to_dict()
     relevant = {name: stored[name] for name in find_family(info.family).setting_names}
     fields = {"size": info.input_size, "precision": precision, "window": window, **relevant}
-    return {"model": info.source_sha256, "configuration": configuration} | {
-        k: str(v) for k, v in fields.items()
-    }
+    identity = {"model": info.source_sha256, "configuration": configuration}
+    return identity | {name: str(value) for name, value in fields.items()}
 
 
 class ResultsFile(ExitStack):
+    """A results file, locked against other writers. In a `with` block, call `resume` and then `append`.
+
+    Args:
+        path: The file, which need not exist yet.
+
+    Raises:
+        InputError: Its folder is missing, or another process is writing it.
+    """
+
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
@@ -42,24 +60,36 @@ class ResultsFile(ExitStack):
             raise InputError(f"Another signrt is writing to {path}.") from None
 
     def resume(self, inputs: Sequence[Path], run: dict[str, str]) -> list[Path]:
-        """The inputs that have no result yet. Their error lines, and a line torn by a kill, are dropped."""
+        """Open the file for appending. The inputs' error lines, and a line torn by a kill, are dropped.
+
+        Args:
+            inputs: All the clips of the job.
+            run: What `describe_run` returns.
+
+        Returns:
+            The inputs that have no result yet.
+
+        Raises:
+            InputError: The file is from another run or another program. It is left as it is.
+        """
         self._run = run
         wanted = {str(path.resolve()): path for path in inputs}
         done = set()
         kept_size = 0
+
+        def is_kept(record: dict[str, Any]) -> bool:
+            return "error" not in record or record["path"] not in wanted
+
         for line, record in self._records():
+            # Only the fields of `run` are compared. Older files also hold settings that change no transcript.
             if changed := changes(record["run"], run):
                 raise InputError(f"{self.path} holds results of another run: {changed}. Choose another file.")
             if "error" not in record:
                 done.add(record["path"])
-            kept_size += len(line) if "error" not in record or record["path"] not in wanted else 0
+            if is_kept(record):
+                kept_size += len(line)
         if self.path.exists() and kept_size != self.path.stat().st_size:
-            kept = (
-                line
-                for line, record in self._records()
-                if "error" not in record or record["path"] not in wanted
-            )
-            write_atomically(self.path, b"".join(kept))
+            write_atomically(self.path, b"".join(line for line, record in self._records() if is_kept(record)))
         self._file = self.enter_context(self.path.open("ab"))
         self.callback(lambda: os.fsync(self._file.fileno()))
         return [path for real, path in wanted.items() if real not in done]
@@ -86,6 +116,7 @@ class ResultsFile(ExitStack):
                 yield line if line.endswith(b"\n") else line + b"\n", record
 
     def append(self, source: Path, record: dict[str, Any]) -> None:
+        """Write `record`, the JSON result or error for the clip at `source`, as one line."""
         self._file.write(
             json.dumps(record | {"path": str(source.resolve()), "run": self._run}).encode() + b"\n"
         )

@@ -18,12 +18,20 @@ from signrt.runtime.files.storage import cache_folder, file_sha256, locked, writ
 from signrt.runtime.media.opening import Input
 from signrt.runtime.results import Result
 
-Files = Mapping[str, bytes]
+Files = Mapping[str, bytes]  # The content of each file, by name.
+ENGINE_BACKEND = "tensorrt"  # The back end whose compiled engines are built once and sent to the other nodes.
 
 
 @dataclass(frozen=True)
 class Job:
-    """`graphs` and the values of `engines` are Ray's references to Files."""
+    """All that a worker needs to open the model.
+
+    Attributes:
+        graphs: Ray's reference to the bundle's Files.
+        engines: For each `engine_kind`, Ray's reference to the Files of its engines.
+
+    The other attributes are the arguments of Recognizer.
+    """
 
     graphs: Any
     engines: Mapping[str, Any]
@@ -36,6 +44,7 @@ class Job:
 
 
 def unpack(graphs: Files, engines: Files) -> Path:
+    """Write a bundle's files and its engines into this node's cache, the manifest last, and return the folder."""
     folder = cache_folder() / "bundles" / f"ray-{hashlib.sha256(graphs[MANIFEST_NAME]).hexdigest()[:16]}"
     with locked(folder):
         for name, content in sorted({**graphs, **engines}.items(), key=lambda item: item[0] == MANIFEST_NAME):
@@ -46,7 +55,7 @@ def unpack(graphs: Files, engines: Files) -> Path:
 
 
 def engine_kind() -> str | None:
-    """GPUs of one kind can share engines. None if TensorRT cannot be used here."""
+    """A name that is the same on all nodes that can share engines, or None if TensorRT cannot be used here."""
     try:
         trt = import_tensorrt()
         return f"{trt.name} {trt.version} {targets_for_gpu(trt, find_gpu(0))[0].name}"
@@ -55,7 +64,11 @@ def engine_kind() -> str | None:
 
 
 def build_engines(job: Job) -> Files:
-    """Empty if the build fails: the workers then report why, or use another back end."""
+    """Compile the job's engines for this node's GPU.
+
+    Returns:
+        Their files, or none if the build fails. The workers then report why, or use another back end.
+    """
     bundle = Bundle(unpack(ray.get(job.graphs), {}))
     windows = [job.window] if job.window else []
     try:
@@ -66,7 +79,7 @@ def build_engines(job: Job) -> Files:
 
 
 class Worker:
-    """The model is opened on first use, so that a failure is a message and a restart needs no arguments."""
+    """A Ray actor. It opens the model on first use, so that a failure is a message and a restart needs no arguments."""
 
     def __init__(self) -> None:
         self._recognizer: Recognizer | None = None
@@ -86,11 +99,22 @@ class Worker:
         return self._recognizer
 
     def describe(self, job: Job) -> str:
+        """Open the job's model, and return its back end, device and precision in one line."""
         return self._opened(job).description
 
     def transcribe(
         self, job: Job, batch: Sequence[tuple[int, Input]], settings: Settings
     ) -> list[tuple[int, Result]]:
+        """Read a batch of clips.
+
+        Args:
+            job: The model to use.
+            batch: Each clip's position among all the inputs, and its source.
+            settings: How to prepare the frames and decode the scores.
+
+        Returns:
+            Each position with its transcript or its error.
+        """
         results = self._opened(job).transcribe_many(
             [source for _, source in batch], settings, yield_errors=True
         )

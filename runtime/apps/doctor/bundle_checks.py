@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from signrt.runtime.apps.doctor.machine_checks import Finding
+from signrt.runtime.apps.doctor.findings import Finding
 from signrt.runtime.backends.choice import recheck_backend
 from signrt.runtime.backends.self_check import ERROR_LIMITS
 from signrt.runtime.bundle.bundle import Bundle
@@ -11,7 +11,14 @@ from signrt.runtime.errors import SignrtError
 
 
 def diagnose_bundle(bundle: Bundle) -> Iterator[Finding]:
-    """Check each file's hash, then run the known answers as `auto` would, and in INT8 if it is calibrated."""
+    """Check each file's hash, then run the known answers as `auto` would, and in INT8 if it is calibrated.
+
+    Args:
+        bundle: The bundle to check.
+
+    Yields:
+        A finding for the files and, if they are whole, one for each run of the answers.
+    """
     folder = shlex.quote(str(bundle.folder))
     export_again = f"signrt export -m CHECKPOINT -o {folder}"
     files = bundle.manifest.files

@@ -9,7 +9,16 @@ from signrt.runtime.media.capture import Capture
 
 
 def readings(interpreter: Interpreter, capture: Capture) -> Iterator[dict[str, Any]]:
-    """One for each frame read, and a last one marked `final`, even if the source then fails."""
+    """Read a source to its end.
+
+    Args:
+        interpreter: It is given each frame.
+        capture: The source, which is closed afterwards.
+
+    Yields:
+        Each frame's reading, without its arrays, and then one marked `final`. If the source fails, its error
+        is raised after that one.
+    """
     fault = None
     with closing(capture):
         while True:

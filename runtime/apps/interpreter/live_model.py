@@ -17,14 +17,23 @@ NOISE_SIDE = 224
 SPARE_TIME = 1.25  # The camera, the page and the flow need some too.
 
 AnyModel = Recognizer | Classifier
-Open = Callable[[int | None, bool], AnyModel]  # Given the window, and whether to use INT8.
+Opener = Callable[[int | None, bool], AnyModel]
 
 
 class LiveModel:
-    """`calibrate` prepares INT8 from frames, or raises."""
+    """Holds the open model, and replaces it when the window or the precision changes.
+
+    Args:
+        opener: Opens the model, given the window and whether to use INT8.
+        window: The window to start with, or None for streaming.
+        calibrate: Prepares INT8 from frames, or raises. None if the model has no INT8.
+
+    Attributes:
+        recognizer: The Recognizer or Classifier that is in use.
+    """
 
     def __init__(
-        self, opener: Open, window: int | None, calibrate: Callable[[Pixels], object] | None = None
+        self, opener: Opener, window: int | None, calibrate: Callable[[Pixels], object] | None = None
     ) -> None:
         self._open = opener
         self._calibrate = calibrate
@@ -33,10 +42,9 @@ class LiveModel:
 
     @property
     def offers_int8(self) -> bool:
-        return self._calibrate is not None and (self.recognizer.device, self.recognizer.precision) == (
-            "cpu",
-            "fp32",
-        )
+        """Whether `use_int8` can speed this model up."""
+        model = self.recognizer
+        return self._calibrate is not None and model.device == "cpu" and model.precision == "fp32"
 
     def _replace(self, recognizer: AnyModel) -> None:
         old = self.recognizer
@@ -44,17 +52,19 @@ class LiveModel:
         old.close()
 
     def use_window(self, window: int | None) -> None:
+        """Change to a window of that many frames, or to streaming for None. A failure keeps the old model."""
         if window != self.recognizer.window:
             self._replace(self._open(window, self._int8))
 
     def use_int8(self, frames: Pixels) -> None:
+        """Calibrate on RGB `frames` [frames, size, size, 3] and change to INT8. A failure keeps the old model."""
         assert self._calibrate is not None
         self._calibrate(frames)
         self._replace(self._open(self.recognizer.window, True))
         self._int8 = True
 
     def shorten_lag(self, fps: float) -> None:
-        """Change from streaming to a window, if streaming lags too long and the machine keeps up with one."""
+        """Change to a window, if streaming lags too long at `fps` and the machine keeps up with one."""
         lag = self.recognizer.info.look_ahead / fps
         if lag <= MAX_LOOK_AHEAD_SECONDS or not keeps_up(self.recognizer, fps):
             return
@@ -70,6 +80,7 @@ class LiveModel:
             candidate.close()
 
     def close(self) -> None:
+        """Close the model that is in use."""
         self.recognizer.close()
 
 
@@ -78,7 +89,7 @@ def _noise(count: int) -> Pixels:
 
 
 def _warmed(recognizer: AnyModel) -> AnyModel:
-    """The first run allocates, and would cost the user frames."""
+    """Run the model once, because the first run allocates memory and would cost the user frames."""
     try:
         recognizer.stream().push(_noise(1)[0])
     except BaseException:
@@ -88,9 +99,13 @@ def _warmed(recognizer: AnyModel) -> AnyModel:
 
 
 def keeps_up(recognizer: AnyModel, fps: float) -> bool:
-    assert isinstance(recognizer, Recognizer)  # Nothing else has a look-ahead.
+    """Whether `recognizer` reads `fps` frames a second with time to spare. A few frames of noise are timed."""
     stream = recognizer.stream()
-    stream.push(_noise(recognizer.lag + 1))
+    # Frames cost their full time only once the stream gives results. In window mode that is sooner.
+    look_ahead = recognizer.info.look_ahead
+    lag = min(recognizer.window // 2, look_ahead) if recognizer.window else look_ahead
+    for frame in _noise(lag + 1):
+        stream.push(frame)
     frames = _noise(TIMED_FRAMES)
     began = perf_counter()
     for frame in frames:

@@ -26,13 +26,25 @@ def _new_folder(parent: Path) -> Path:
     parent.mkdir(parents=True, exist_ok=True)
     name = datetime.now().strftime("%Y-%m-%d_%H-%M-%S")
     for number in count(1):
+        folder = parent / (name if number == 1 else f"{name}_{number}")
         with suppress(FileExistsError):
-            (folder := parent / (name if number == 1 else f"{name}_{number}")).mkdir()
+            folder.mkdir()
             break
     return folder
 
 
 class Recorder:
+    """One recording: its description, its video, and its letters and keys. Times count from its first frame.
+
+    Args:
+        parent: Where to make the recording's folder, which is named after the time.
+        recognizer: The model, which the description names.
+        settings: The settings that a replay must use.
+
+    Attributes:
+        folder: The new folder.
+    """
+
     def __init__(self, parent: Path, recognizer: LoadedModel, settings: Settings) -> None:
         self.folder = _new_folder(parent)
         description = {
@@ -51,11 +63,13 @@ class Recorder:
         self._last_stamp = -1
 
     def add_frame(self, picture: Pixels, time: float) -> None:
+        """Add an RGB uint8 picture [height, width, 3] that was taken at `time` seconds."""
         if self._origin is None:
             self._origin = time
             self._video = self._open_video(*picture.shape[:2])
         frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")
-        frame.pts = self._last_stamp = max(round(1000 * (time - self._origin)), self._last_stamp + 1)
+        self._last_stamp = max(round(1000 * (time - self._origin)), self._last_stamp + 1)
+        frame.pts = self._last_stamp
         frame.time_base = MILLISECOND
         self._video.container.mux(self._video.encode(frame))
 
@@ -75,12 +89,15 @@ class Recorder:
         return 0.0 if self._origin is None else round(time - self._origin, 3)
 
     def add_letters(self, letters: Sequence[Letter]) -> None:
+        """Add a line to the transcript for each of these final letters."""
         for letter in letters:
             timed = replace(letter, start=self._since_start(letter.start), end=self._since_start(letter.end))
             self._events.write(json.dumps(asdict(timed)) + "\n")
 
     def add_key(self, key: str, time: float) -> None:
+        """Add a line to the transcript for an editing key that was pressed at `time` seconds."""
         self._events.write(json.dumps({"key": key, "time": self._since_start(time)}) + "\n")
 
     def close(self) -> None:
+        """Write the end of the video, and close the files."""
         self._files.close()

@@ -7,15 +7,28 @@ from pathlib import Path
 
 from signrt.runtime import Settings
 from signrt.runtime.errors import InputError
+from signrt.runtime.model.families import MICT_RANET
 
-LIVE_SETTINGS = Settings(fps=15, flow_span=5)  # What the author advises for a webcam.
+LIVE_SETTINGS = MICT_RANET.live_settings
 DEFAULT_PORT = 8470
 MAX_FPS = 120
 
 
 @dataclass(frozen=True)
 class Limits:
-    streams: int = 16  # Connections and uploads together.
+    """The most that clients may ask of a server.
+
+    Attributes:
+        streams: Connections and uploads at once.
+        message_bytes: The size of one WebSocket message.
+        picture_pixels: The size of one decoded picture.
+        upload_bytes: The size of one upload.
+        upload_frames: The frames in one upload.
+        idle_seconds: How long a client may be silent, leave a reply unread, or take to send an upload.
+        text_characters: The length of a restored caption.
+    """
+
+    streams: int = 16
     message_bytes: int = 2_000_000
     picture_pixels: int = 4096 * 2304
     upload_bytes: int = 64_000_000
@@ -26,7 +39,14 @@ class Limits:
 
 @dataclass(frozen=True)
 class LocalMode:
-    """Marks a server as one person's interpreter. Only then can a client change the model or stop it."""
+    """Marks a server as one person's interpreter. Only then can a client change the model or stop it.
+
+    Attributes:
+        recordings: The folder in which each recording gets a folder.
+        source: A camera's number, a URL or a file for the server to read. None uses the browser's camera.
+        words: The words to practise.
+        keep_every: One camera frame in this many is kept.
+    """
 
     recordings: Path
     source: str | None = None
@@ -36,17 +56,34 @@ class LocalMode:
 
 @dataclass(frozen=True)
 class ServerConfig:
+    """How to run a server.
+
+    Attributes:
+        host: The address to listen on. Any but loopback needs a token.
+        port: The port to listen on; 0 takes a free one.
+        token: What clients must present, if anything.
+        certificate: A PEM certificate, for HTTPS.
+        key: The certificate's key.
+        settings: What each stream starts with. None means the live settings of the model's family.
+        limits: The most that clients may ask.
+        local_mode: Given for `signrt webcam`, and None for `signrt serve`.
+
+    Raises:
+        InputError: The fields are unsafe or do not fit together.
+    """
+
     host: str = "127.0.0.1"
     port: int = DEFAULT_PORT
     token: str | None = None
     certificate: Path | None = None
     key: Path | None = None
-    settings: Settings = LIVE_SETTINGS
+    settings: Settings | None = None
     limits: Limits = Limits()
     local_mode: LocalMode | None = None
 
     def __post_init__(self) -> None:
-        check_fps(self.settings.fps)
+        if self.settings is not None:
+            check_fps(self.settings.fps)
         if self.token is None and not is_loopback(self.host):
             raise InputError(
                 f"Listening on {self.host} needs a token. Set SIGNRT_TOKEN, for example to the output of: "
@@ -59,11 +96,13 @@ class ServerConfig:
 
 
 def check_fps(fps: float) -> None:
+    """Raise an InputError unless a live stream can have `fps` as its target frame rate."""
     if not 1 <= fps <= MAX_FPS:
         raise InputError(f"The target FPS must be from 1 to {MAX_FPS}, not {fps:g}.")
 
 
 def is_loopback(host: str | None) -> bool:
+    """Whether `host`, a name or an IP address, can only mean this machine."""
     try:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     except ValueError:

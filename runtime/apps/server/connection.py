@@ -1,16 +1,17 @@
 """Carries a session over a WebSocket."""
 
 import asyncio
-import json
 import logging
 from contextlib import suppress
 
 import cv2
+from msgspec.structs import replace
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from signrt.runtime.apps.server.config import LocalMode, is_loopback
+from signrt.runtime.apps.server.protocol import Error, Finish, Reply, SourceEnded, encode_reply
 from signrt.runtime.apps.server.service import Refusal, Service
-from signrt.runtime.apps.server.session import Reply, Session
+from signrt.runtime.apps.server.session import Session
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError, SignrtError
 from signrt.runtime.media.capture import Capture
@@ -20,30 +21,37 @@ log = logging.getLogger(__name__)
 SUBPROTOCOL = "signrt"
 POLICY_VIOLATION = 1008
 INTERNAL_ERROR = 1011
-PREVIEW_WIDTH = 640
-FROM_SOURCE = {"from_source": True}  # Marks a message that answers none of the client's.
-GONE = (WebSocketDisconnect, OSError, RuntimeError, asyncio.TimeoutError)
+THUMBNAIL_SIDE = 640
+CLIENT_GONE = (WebSocketDisconnect, OSError, RuntimeError, asyncio.TimeoutError)
 
 
 class Connection:
+    """One client's WebSocket.
+
+    Args:
+        service: What the server's clients share.
+        socket: A socket that has not been accepted yet.
+    """
+
     def __init__(self, service: Service, socket: WebSocket) -> None:
         self._service = service
         self._socket = socket
-        self._idle = service.limits.idle_seconds
-        self._turn = asyncio.Lock()  # Replies must leave in the order that they were made.
+        self._idle_seconds = service.limits.idle_seconds
+        self._reply_order = asyncio.Lock()  # Replies must leave in the order that they were made.
 
     async def serve(self) -> None:
+        """Answer the client until it leaves. A refusal or a failing model is its last message."""
         socket = self._socket
         service = self._service
         await socket.accept(SUBPROTOCOL if SUBPROTOCOL in socket.scope["subprotocols"] else None)
         try:
-            with service.place(socket):
+            with service.admit(socket):
                 # A proxy on this machine would make every client look local.
                 is_proxied = any(name in socket.headers for name in ("forwarded", "x-forwarded-for"))
                 is_local = socket.client is not None and is_loopback(socket.client.host) and not is_proxied
                 session = await service.run(Session, service, is_local)
                 try:
-                    await self._converse(session)
+                    await self._exchange_messages(session)
                 finally:
                     await service.run(session.close)
         except Refusal as refusal:
@@ -52,27 +60,27 @@ class Connection:
         except SignrtError as error:
             log.error("A stream failed: %s", error)
             await self._close("server", str(error), INTERNAL_ERROR)
-        except GONE:
+        except CLIENT_GONE:
             pass
 
     async def _close(self, reason: str, message: str, code: int) -> None:
-        with suppress(*GONE):
-            await self._send({"type": "error", "reason": reason, "message": message, "fatal": True})
-            await asyncio.wait_for(self._socket.close(code, reason), self._idle)
+        with suppress(*CLIENT_GONE):
+            await self._send(Error(reason, message, fatal=True))
+            await asyncio.wait_for(self._socket.close(code, reason), self._idle_seconds)
 
     async def _send(self, reply: Reply | bytes) -> None:
         socket = self._socket
         sending = (
-            socket.send_bytes(reply) if isinstance(reply, bytes) else socket.send_text(json.dumps(reply))
+            socket.send_bytes(reply) if isinstance(reply, bytes) else socket.send_text(encode_reply(reply))
         )
-        await asyncio.wait_for(sending, self._idle)
+        await asyncio.wait_for(sending, self._idle_seconds)
 
-    async def _converse(self, session: Session) -> None:
+    async def _exchange_messages(self, session: Session) -> None:
         await self._send(session.state())
         local_mode = self._service.config.local_mode
         tasks = [asyncio.create_task(self._listen(session))]
         if local_mode and local_mode.source is not None:
-            tasks.append(asyncio.create_task(self._play(session, local_mode, local_mode.source)))
+            tasks.append(asyncio.create_task(self._play_source(session, local_mode, local_mode.source)))
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
@@ -84,28 +92,28 @@ class Connection:
     async def _listen(self, session: Session) -> None:
         while not session.wants_to_quit:
             try:
-                message = await asyncio.wait_for(self._socket.receive(), self._idle)
+                message = await asyncio.wait_for(self._socket.receive(), self._idle_seconds)
             except asyncio.TimeoutError:
-                raise Refusal("idle", 408, f"Nothing was sent for {self._idle:g} seconds.") from None
+                raise Refusal("idle", 408, f"Nothing was sent for {self._idle_seconds:g} seconds.") from None
             if message["type"] == "websocket.disconnect":
                 return
             content = message["text"] if message.get("text") is not None else message["bytes"]
-            async with self._turn:
+            async with self._reply_order:
                 await self._send(await self._service.run(session.answer, content))
         self._service.stop()
 
-    async def _play(self, session: Session, local_mode: LocalMode, source: str) -> None:
-        """Feed the session from the server's own source. To play it again, a client connects again."""
+    async def _play_source(self, session: Session, local_mode: LocalMode, source: str) -> None:
+        """Give the session the frames of the server's own source. To play it again, a client connects again."""
         run = self._service.run
         fps = session.interpreter.settings.fps
         capture = Capture(source, fps, local_mode.keep_every)
         ending = "The source has ended."
         try:
             while frame := await run(next, capture, None):
-                async with self._turn:
+                async with self._reply_order:
                     reply = await run(session.answer, frame)
-                    await self._send(await run(_preview, frame[0]))
-                    await self._send(reply | {"dropped": capture.dropped} | FROM_SOURCE)
+                    await self._send(await run(_thumbnail, frame[0]))
+                    await self._send(replace(reply, dropped=capture.dropped, from_source=True))
                 if fps != session.interpreter.settings.fps:
                     fps = session.interpreter.settings.fps
                     capture.limit = RateLimit(fps)
@@ -113,15 +121,16 @@ class Connection:
             ending = str(error)
         finally:
             await run(capture.close)
-        async with self._turn:
-            await self._send(await run(session.answer, '{"type": "finish"}') | FROM_SOURCE)
-            await self._send({"type": "source_ended", "message": ending} | FROM_SOURCE)
+        async with self._reply_order:
+            state = await run(session.answer, Finish())
+            await self._send(replace(state, from_source=True))
+            await self._send(SourceEnded(ending, from_source=True))
         await asyncio.Event().wait()  # The text can still be edited.
 
 
-def _preview(picture: Pixels) -> bytes:
-    scale = min(PREVIEW_WIDTH / max(picture.shape[:2]), 1)
+def _thumbnail(picture: Pixels) -> bytes:
+    scale = min(THUMBNAIL_SIDE / max(picture.shape[:2]), 1)
     small = cv2.resize(picture, None, fx=scale, fy=scale)
-    return cv2.imencode(".jpg", cv2.cvtColor(small, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, 80])[
-        1
-    ].tobytes()
+    bgr = cv2.cvtColor(small, cv2.COLOR_RGB2BGR)
+    _, jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 80])
+    return jpeg.tobytes()

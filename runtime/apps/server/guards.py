@@ -22,11 +22,19 @@ TOKEN_PROTOCOL = "token."  # A browser cannot give a WebSocket headers, only sub
 
 
 class SameSiteOnly:
+    """ASGI middleware that refuses a foreign Host or Origin, and adds the security headers.
+
+    Args:
+        app: The application to protect.
+        config: With a token, any Host is allowed.
+    """
+
     def __init__(self, app: ASGIApp, config: ServerConfig) -> None:
         self._app = app
         self._config = config
 
     def _objection(self, connection: HTTPConnection) -> str:
+        """Why the connection is refused, or "" if it is not."""
         host = connection.headers.get("host", "").lower()
         origin = connection.headers.get("origin")
         try:
@@ -54,6 +62,7 @@ class SameSiteOnly:
 
 
 def is_authorised(connection: HTTPConnection, token: str | None) -> bool:
+    """Whether `connection` presents `token`, as a bearer or a subprotocol. Always true if `token` is None."""
     offered = [name.removeprefix(TOKEN_PROTOCOL) for name in connection.scope.get("subprotocols", [])]
     offered.append(connection.headers.get("authorization", "").removeprefix("Bearer "))
     return token is None or any(secrets.compare_digest(value.encode(), token.encode()) for value in offered)

@@ -1,73 +1,35 @@
-"""The routes, and the process that serves them."""
+"""The listening socket, and the event loop that serves it."""
 
 import logging
 import socket
 import ssl
 from collections.abc import Callable
 from contextlib import closing
-from pathlib import Path
 
 import uvicorn
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.applications import Starlette
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Mount, Route, WebSocketRoute
-from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp
-from starlette.websockets import WebSocket
 
 from signrt.runtime.apps.interpreter.live_model import LiveModel
 from signrt.runtime.apps.server.config import ServerConfig, is_loopback
-from signrt.runtime.apps.server.connection import Connection
-from signrt.runtime.apps.server.guards import SameSiteOnly
-from signrt.runtime.apps.server.service import Refusal, Service
-from signrt.runtime.apps.server.upload import read_upload, receive_clip
-from signrt.runtime.errors import InputError, SignrtError
+from signrt.runtime.apps.server.routes import make_app
+from signrt.runtime.apps.server.service import Service
+from signrt.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
 
 
-def make_app(service: Service) -> ASGIApp:
-    async def stream(websocket: WebSocket) -> None:
-        await Connection(service, websocket).serve()
-
-    async def transcribe(request: Request) -> Response:
-        with service.place(request):
-            transcript = await service.run(read_upload, service, await receive_clip(service, request))
-        return JSONResponse(transcript.to_dict())
-
-    async def health(request: Request) -> Response:
-        return JSONResponse({"status": "ok"})
-
-    async def metrics(request: Request) -> Response:
-        service.authorise(request)
-        return Response(generate_latest(service.registry), media_type=CONTENT_TYPE_LATEST)
-
-    async def failed(request: Request, error: Exception) -> Response:
-        reason, status = (
-            ("input", 422) if isinstance(error, InputError | ClientDisconnect) else ("server", 500)
-        )
-        if isinstance(error, Refusal):
-            reason = error.reason
-            status = error.status
-        service.refusals.labels(reason).inc()
-        return JSONResponse({"error": str(error), "reason": reason}, status)
-
-    routes = [
-        WebSocketRoute("/stream", stream),
-        Route("/transcribe", transcribe, methods=["POST"]),
-        Route("/health", health),
-        Route("/metrics", metrics),
-        WebSocketRoute("/{other:path}", WebSocket.close),
-        Mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True)),
-    ]
-    app = Starlette(routes=routes, exception_handlers={SignrtError: failed, ClientDisconnect: failed})
-    return SameSiteOnly(app, service.config)
-
-
 class Server:
-    """Listens from the moment that it is made, so that a busy port is known before a model loads."""
+    """Listens from the moment that it is made, so that a busy port is known before a model loads.
+
+    Args:
+        config: The address, the access rules and the limits.
+
+    Attributes:
+        url: The page's address, with the port that was really taken.
+        stop: Makes `run` return. Any thread may call it.
+
+    Raises:
+        InputError: The port or the certificate cannot be used.
+    """
 
     def __init__(self, config: ServerConfig) -> None:
         self._config = config
@@ -98,6 +60,12 @@ class Server:
         self.stop: Callable[[], None] = lambda: None
 
     def run(self, model: LiveModel, on_ready: Callable[[], object] = lambda: None) -> None:
+        """Serve until `stop` is called or the process is interrupted.
+
+        Args:
+            model: The model that every client shares. The caller closes it.
+            on_ready: Called just before the first client is served.
+        """
         config = self._config
         with closing(Service(model, config)) as service:
             server = uvicorn.Server(
@@ -116,9 +84,15 @@ class Server:
                     timeout_graceful_shutdown=1,
                 )
             )
-            self.stop = service.stop = lambda: setattr(server, "should_exit", True)
+
+            def stop() -> None:
+                server.should_exit = True
+
+            self.stop = stop
+            service.stop = stop
             on_ready()
             server.run([self._socket])
 
     def close(self) -> None:
+        """Free the port."""
         self._socket.close()

@@ -23,6 +23,7 @@ NO_PROTOCOL = "none"
 
 
 async def receive_clip(service: Service, request: Request) -> bytes:
+    """The body of an HTTP request. One that passes the service's limits on size or time is a Refusal."""
     limits = service.limits
     content = io.BytesIO()
     too_large = Refusal("upload_size", 413, f"The upload limit is {limits.upload_bytes:,} bytes.")
@@ -45,7 +46,19 @@ async def receive_clip(service: Service, request: Request) -> bytes:
 
 
 def read_upload(service: Service, content: bytes) -> Transcript | Prediction:
-    """With the settings that `signrt transcribe` and `signrt classify` use."""
+    """Run the model on an upload, with the default settings of `signrt transcribe` or `signrt classify`.
+
+    Args:
+        service: It has the model and the limits.
+        content: A video file's bytes, or a picture's for a model that reads one frame.
+
+    Returns:
+        A recognizer's transcript, or a classifier's prediction.
+
+    Raises:
+        InputError: The content cannot be decoded.
+        Refusal: It has too many frames.
+    """
     model = service.model.recognizer
     limits = service.limits
     result: Transcript | Prediction

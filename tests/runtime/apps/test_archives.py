@@ -14,9 +14,9 @@ import pytest
 from signrt.runtime import Settings
 from signrt.runtime.apps.archive.cluster import Cluster, _share_cores
 from signrt.runtime.apps.archive.inputs import expand_inputs
-from signrt.runtime.apps.archive.results import ResultsFile
+from signrt.runtime.apps.archive.ray_connection import connected_ray
+from signrt.runtime.apps.archive.results import ResultsFile, describe_run
 from signrt.runtime.results import UnreadableSource
-from tests.bench.test_evaluate import chicago  # noqa: F401
 from tests.helpers.support import SIGNRT, run_process, write_video
 
 ON_RAY = ["--ray", "local", "--threads", "1", "--device", "cpu"]
@@ -50,7 +50,8 @@ def test_folders_and_lists_are_expanded(archive):
 
 
 def test_a_rerun_does_only_what_is_left(signrt, bundle, archive, recognizer, tmp_path, monkeypatch):
-    output, broken = tmp_path / "out.jsonl", archive / "a2.MKV"
+    output = tmp_path / "out.jsonl"
+    broken = archive / "a2.MKV"
     whole = broken.read_bytes()
     broken.write_bytes(b"")
     command = ["transcribe", archive, broken, "-m", bundle, "--device", "cpu", "--output", output]
@@ -83,6 +84,29 @@ def test_results_of_another_run_or_program_are_not_mixed_in(signrt, bundle, tiny
         assert output.read_text() == theirs
 
 
+def test_glove_hues_are_no_part_of_a_transcription_s_run(recognizer):
+    run = describe_run(recognizer.info, "fp32", None, Settings())
+    assert "hues" not in run
+    assert describe_run(recognizer.info, "fp32", None, Settings(hues=(10,))) == run
+
+
+@pytest.mark.slow
+def test_the_first_release_s_results_resume_whole(released, signrt, tiny, bundle, archive, tmp_path):
+    output = tmp_path / "out.jsonl"
+    options = ["--device", "cpu", "--output", output]
+    first_two = [archive / "a2.MKV", archive / "a10.mkv"]
+    released.signrt("transcribe", *first_two, "-m", tiny.path, *options, cache=tmp_path / "old").succeeded()
+    before = output.read_bytes()
+    command = ["transcribe", archive, "-m", bundle, *options]
+    assert "2 of 4 inputs are left" in signrt(*command).succeeded().err
+    assert output.read_bytes().startswith(before)
+    assert ["hues" in record["run"] for record in records(output)] == [True, True, False, False]
+    assert "0 of 4 inputs are left" in signrt(*command).succeeded().err
+    output.write_bytes(before)
+    signrt(*command, "--beam-size", "2").refused("beam_size changed from 5 to 2")
+
+
+@pytest.mark.slow
 def test_without_the_option_nothing_imports_ray(bundle, video):
     script = "import sys; sys.modules['ray'] = None; from signrt.cli.app import run; run(sys.argv[1:])"
     command = [sys.executable, "-c", script, "transcribe", video, "-m", bundle]
@@ -103,7 +127,53 @@ def test_workers_and_their_cores(nodes, on_gpu, threads, expected):
     assert _share_cores([{"Resources": {"CPU": c, "GPU": g}} for c, g in nodes], on_gpu, threads) == expected
 
 
-def test_two_workers_evaluate_as_one_process_does(signrt, bundle, chicago):  # noqa: F811
+@pytest.mark.parametrize(("option", "value"), [("--backend", "torch"), ("--device", "cuda:1")])
+def test_what_a_worker_cannot_do_is_refused(option, value, signrt, bundle, video):
+    signrt("transcribe", video, "-m", bundle, "--ray", "local", option, value).refused("Ray", f"not {value}")
+
+
+@pytest.mark.slow
+def test_ray_s_cloud_metadata_probe_stays_off(monkeypatch):
+    """Ray's API server is the process that would probe. Should Ray try to start it, the test stops it first."""
+    from ray._private import node, services
+
+    attempts = []
+
+    def refuse(*arguments, **options):
+        attempts.append(arguments)
+        raise AssertionError("Ray tried to start its API server.")
+
+    monkeypatch.setattr(services, "start_api_server", refuse)
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "earlier")
+    method = node.Node.start_api_server
+    with connected_ray("local") as ray:
+        assert ray.nodes()[0]["Alive"]
+        assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+        started = ray._private.worker._global_node.all_processes
+        assert "raylet" in started
+        assert "dashboard" not in started
+    assert attempts == []
+    assert node.Node.start_api_server is method
+    assert os.environ["RAY_USAGE_STATS_ENABLED"] == "earlier"
+    assert "RAY_AUTH_TOKEN" not in os.environ
+
+
+@pytest.fixture
+def chicago(tmp_path, clip):
+    """Two clips and their list, laid out as ChicagoFSWild is."""
+    folder = tmp_path / "data"
+    for name, frames in {"set/a": clip[:12], "set/b": clip[20:29]}.items():
+        (folder / "frames" / name).mkdir(parents=True)
+        for number, frame in enumerate(frames, 1):
+            cv2.imwrite(str(folder / "frames" / name / f"{number:04}.jpg"), frame)
+    (folder / "test.csv").write_text("set/a, ab,12\nset/b,C,9\n")
+    square = {"1": {"cx": 10, "cy": 12, "r": 14}, "2": {"cx": 16, "cy": 16, "r": 16}}
+    (folder / "lambda_x_test.json").write_text(json.dumps({"set/a": square, "set/b": square}))
+    return folder
+
+
+@pytest.mark.slow
+def test_two_workers_evaluate_as_one_process_does(signrt, bundle, chicago):
     command = ["evaluate", chicago.name, "-m", bundle, "--format", "json"]
     spread = run_process(*SIGNRT, *command, *ON_RAY, cwd=chicago.parent).succeeded()
     alone = signrt("evaluate", chicago, *command[2:], "--device", "cpu").succeeded()
@@ -119,10 +189,12 @@ def wait_for_lines(path, count):
         time.sleep(0.02)
 
 
+@pytest.mark.slow
 def test_every_input_has_one_result_after_a_worker_and_the_driver_are_killed(
     bundle, recognizer, clip, tmp_path
 ):
-    folder, output = tmp_path / "clips", tmp_path / "out.jsonl"
+    folder = tmp_path / "clips"
+    output = tmp_path / "out.jsonl"
     folder.mkdir()
     kinds = [write_video(tmp_path / f"{index}.mkv", clip[index:]) for index in range(3)]
     for index in range(90):
@@ -172,6 +244,7 @@ class Crash:
         os._exit(1)
 
 
+@pytest.mark.slow
 def test_an_input_that_kills_its_worker_costs_no_other_its_result(tiny, clip, monkeypatch, tmp_path):
     monkeypatch.setattr("signrt.runtime.apps.archive.cluster.RETRIES", 0)
     monkeypatch.setattr("signrt.runtime.apps.archive.cluster.BATCHES_PER_WORKER", 1)
@@ -187,6 +260,7 @@ def test_an_input_that_kills_its_worker_costs_no_other_its_result(tiny, clip, mo
     assert "does not exist" in str(results[3])
 
 
+@pytest.mark.slow
 def test_engines_built_on_one_node_serve_another(simulate, tiny, clip, monkeypatch, tmp_path):
     """Each node is a cache folder and a simulated GPU; the references are the values themselves."""
     from signrt.runtime.apps.archive import cluster, worker
@@ -204,6 +278,7 @@ def test_engines_built_on_one_node_serve_another(simulate, tiny, clip, monkeypat
         assert (index, result.frames, simulation.calls["build_serialized_network"]) == (7, 3, builds)
 
 
+@pytest.mark.slow
 def test_a_cluster_with_gpus_gets_a_worker_on_each(tiny, oracle, clip, tmp_path):
     """Real Ray, told that it has two GPUs, with the simulated driver in each worker."""
     script = """

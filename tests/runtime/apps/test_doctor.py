@@ -3,14 +3,15 @@
 import importlib.util
 import json
 import sys
+from dataclasses import replace
 from importlib import metadata
 from types import SimpleNamespace
 
 import pytest
 
 from signrt.runtime import Recognizer
-from signrt.runtime.apps.doctor import machine_checks as diagnosis
-from signrt.runtime.backends import probe_graph as probes
+from signrt.runtime.apps.doctor import backend_checks
+from signrt.runtime.backends.registry import BACKENDS, DeviceSupport
 from signrt.runtime.errors import BackendError
 
 
@@ -97,14 +98,36 @@ def no_cuda_provider(monkeypatch):
             raise BackendError("The provider did not start.")
         return "ran"
 
-    monkeypatch.setattr(probes, "probe_onnxruntime", probe)
+    monkeypatch.setitem(BACKENDS, "onnxruntime", replace(BACKENDS["onnxruntime"], probe=probe))
+
+
+def test_a_registered_back_end_is_probed_on_each_of_its_devices(
+    no_cuda_provider, simulate, monkeypatch, doctor
+):
+    simulate()
+    both = replace(BACKENDS["onnxruntime"], name="new", title="New")
+    monkeypatch.setitem(BACKENDS, "new", both)
+    findings = doctor()
+    assert findings["New, CPU"].detail == "ran"
+    assert (findings["New, CUDA"].status, findings["New, CUDA"].detail) == (
+        "problem",
+        "The provider did not start.",
+    )
+
+
+def test_a_registered_back_end_that_needs_a_gpu(no_gpu, monkeypatch, doctor):
+    spec = replace(
+        BACKENDS["onnxruntime"], name="new", title="New", devices={"gpu": DeviceSupport(1, ("fp16",))}
+    )
+    monkeypatch.setitem(BACKENDS, "new", spec)
+    assert doctor()["New"].status == "absent"
 
 
 @pytest.mark.parametrize(("cuda_version", "extra"), [(13000, "cu13"), (12040, "cu12")])
 def test_missing_cudnn(cuda_version, extra, no_cuda_provider, simulate, install, monkeypatch, doctor):
     simulate(cuda_version=cuda_version)
     install("onnxruntime-gpu")
-    monkeypatch.setattr(diagnosis, "sys", SimpleNamespace(version_info=(3, 11, 0)))
+    monkeypatch.setattr(backend_checks, "sys", SimpleNamespace(version_info=(3, 11, 0)))
     finding = doctor()["ONNX Runtime, CUDA"]
     assert "cuDNN is not installed" in finding.detail
     assert finding.fix.endswith(f'pip install ".[{extra}]"')
@@ -115,7 +138,7 @@ def test_python_3_10_has_no_onnx_runtime_for_cuda_13(
 ):
     simulate()
     install("onnxruntime", "tensorrt_rtx_cu13")
-    monkeypatch.setattr(diagnosis, "sys", SimpleNamespace(version_info=(3, 10, 0)))
+    monkeypatch.setattr(backend_checks, "sys", SimpleNamespace(version_info=(3, 10, 0)))
     finding = doctor()["ONNX Runtime, CUDA"]
     assert (finding.status, finding.fix) == ("absent", "Use Python 3.11 or later.")
 

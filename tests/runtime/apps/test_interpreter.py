@@ -18,9 +18,9 @@ from signrt.runtime import Recognizer, Settings, SignrtError
 from signrt.runtime.apps.interpreter import live_model as models
 from signrt.runtime.apps.interpreter.interpreter import Interpreter
 from signrt.runtime.apps.interpreter.live_model import LiveModel
-from signrt.runtime.apps.server.config import LIVE_SETTINGS
 from signrt.runtime.media.capture import Capture
 from signrt.runtime.media.recording import read_recording
+from signrt.runtime.model.families import MICT_RANET
 from tests.helpers.support import read_frames, write_video
 
 
@@ -29,6 +29,7 @@ def sign(interpreter, frames):
     return [interpreter.push(frame, index / 15) for index, frame in enumerate(frames, start)]
 
 
+@pytest.mark.slow
 def test_headless_text_grows_to_hello(signrt, published, reference, tmp_path):
     """Played slowly, so that no machine drops a frame."""
     slow = write_video(tmp_path / "hello.mkv", read_frames(reference / "hello.mp4"), rate=3)
@@ -49,10 +50,8 @@ def test_the_original_s_flags(signrt, bundle, recognizer, clip, tmp_path):
 
 
 def test_keys(recognizer, clip):
-    interpreter, word = (
-        Interpreter(recognizer, LIVE_SETTINGS),
-        recognizer.transcribe(clip[:20], LIVE_SETTINGS).text,
-    )
+    interpreter = Interpreter(recognizer, MICT_RANET.live_settings)
+    word = recognizer.transcribe(clip[:20], MICT_RANET.live_settings).text
     for key, added in [("space", " "), ("enter", "\n")]:
         before = interpreter.text
         sign(interpreter, clip[:20])
@@ -70,15 +69,15 @@ def test_keys(recognizer, clip):
 
 def test_a_pause_freezes_the_text_and_bounds_what_is_kept(recognizer, clip):
     with null_recognizer(recognizer.info) as speller:  # Eight letters, then a long pause, over and over.
-        interpreter = Interpreter(speller, LIVE_SETTINGS)
+        interpreter = Interpreter(speller, MICT_RANET.live_settings)
         texts = [reading["text"] for reading in sign(interpreter, [clip[0]] * 378)]
     assert texts[-1] == texts[125] * 3
     assert len(texts[125]) == 8
-    assert interpreter._reader.open == ()
+    assert interpreter._reader.provisional == ()
 
 
 def test_a_recording_replays_with_its_settings(signrt, bundle, clip, tmp_path):
-    settings = replace(LIVE_SETTINGS, mirror=True, flow_span=7)
+    settings = replace(MICT_RANET.live_settings, mirror=True, flow_span=7)
     with Recognizer(bundle, device="cpu", window=7) as windowed:
         interpreter = Interpreter(windowed, settings)
         sign(interpreter, clip[:5])
@@ -103,7 +102,7 @@ def test_a_recording_replays_with_its_settings(signrt, bundle, clip, tmp_path):
 
 
 def test_a_recording_that_was_never_closed_can_be_read(recognizer, clip, tmp_path):
-    interpreter = Interpreter(recognizer, LIVE_SETTINGS)
+    interpreter = Interpreter(recognizer, MICT_RANET.live_settings)
     interpreter.start_recording(tmp_path)
     sign(interpreter, clip)
     assert recognizer.transcribe(interpreter.recorder.folder).frames >= 30
@@ -119,7 +118,8 @@ def test_a_slow_reader_gets_the_newest_frames(clip, tmp_path):
 
 @pytest.mark.parametrize(("frames", "cause"), [(None, "missing, busy"), (3, "still plugged in")])
 def test_a_camera_that_is_busy_or_unplugged(frames, cause, signrt, bundle, clip, monkeypatch):
-    pictures, released = iter(clip[:frames]), []
+    pictures = iter(clip[:frames])
+    released = []
 
     def read():
         time.sleep(0.1)

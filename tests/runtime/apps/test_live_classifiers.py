@@ -16,9 +16,9 @@ from signrt.runtime.apps.interpreter.interpreter import Interpreter
 from signrt.runtime.apps.interpreter.live_model import LiveModel
 from signrt.runtime.apps.server.config import ServerConfig
 from signrt.runtime.classifier import SignStream
+from tests.helpers.browser import opened
+from tests.helpers.live_server import command
 from tests.helpers.support import write_video
-from tests.runtime.apps.test_page import opened
-from tests.runtime.apps.test_server import command
 
 ALPHABET = ["A", "B", "del", "nothing", "space"]
 

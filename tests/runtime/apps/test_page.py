@@ -3,36 +3,20 @@
 import json
 import re
 import time
-from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
 
-from signrt.bench.serving import browser_page, serving
+from signrt.bench.serving import serving
 from signrt.runtime import Stream
 from signrt.runtime.apps.interpreter.live_model import LiveModel
 from signrt.runtime.apps.server.config import LocalMode, ServerConfig
+from tests.helpers.browser import opened
+from tests.helpers.live_server import TOKEN, command
 from tests.helpers.support import read_frames, write_video
-from tests.runtime.apps.test_server import TOKEN, command
 
-pytestmark = pytest.mark.usefixtures("chromium")
-FAKE_CAMERA = "--use-fake-device-for-media-stream"
-expect.set_options(timeout=60_000)
-
-
-@contextmanager
-def opened(url, *flags, before=None, **context):
-    """Fails on any script error, or any request that leaves the server."""
-    with browser_page([FAKE_CAMERA, *flags], **context) as page:
-        faults = []
-        page.on("pageerror", faults.append)
-        page.on("request", lambda request: "//127.0.0.1:" in request.url or faults.append(request.url))
-        if before:
-            page.add_init_script(before)
-        page.goto(url)
-        yield page
-        assert not faults
+pytestmark = [pytest.mark.usefixtures("chromium"), pytest.mark.slow]
 
 
 @pytest.fixture

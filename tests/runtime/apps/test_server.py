@@ -8,11 +8,10 @@ import signal
 import socket
 import ssl
 import struct
-import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -25,15 +24,17 @@ from websockets.sync.client import connect
 from signrt.bench.serving import frame_message, serving
 from signrt.runtime import Recognizer, SignrtError
 from signrt.runtime.apps.interpreter.live_model import LiveModel
-from signrt.runtime.apps.server.config import LIVE_SETTINGS, Limits, LocalMode, ServerConfig
-from tests.helpers.support import SIGNRT, run_process, write_video
-
-TOKEN = "a-token-for-the-tests"
+from signrt.runtime.apps.server.config import Limits, LocalMode, ServerConfig
+from signrt.runtime.apps.server.protocol import decode_command
+from signrt.runtime.model.families import MICT_RANET
+from tests.helpers.live_server import TOKEN, command
+from tests.helpers.support import run_process, write_video
 
 
 class Site:
     def __init__(self, url):
-        self.url, self.address = url, urlsplit(url).netloc
+        self.url = url
+        self.address = urlsplit(url).netloc
 
     def request(self, method, path, body=None, **headers):
         connection = http.client.HTTPConnection(self.address, timeout=30)
@@ -52,7 +53,8 @@ class Site:
                     websocket.send(json.dumps(command) if command else message)
                 return json.loads(websocket.recv(30))
 
-            ask.websocket, ask.first = websocket, ask()
+            ask.websocket = websocket
+            ask.first = ask()
             yield ask
 
     def wait_until_free(self):
@@ -80,13 +82,14 @@ def spell(ask, frames):
 
 
 def test_concurrent_streams_give_what_they_give_alone(serve, recognizer, clip):
-    site, clips = serve(), [clip[start : start + 25] for start in (0, 7, 14, 20)]
+    site = serve()
+    clips = [clip[start : start + 25] for start in (0, 7, 14, 20)]
 
     def client(frames):
         with site.stream() as ask:
             return spell(ask, frames)
 
-    expected = [recognizer.transcribe(frames, LIVE_SETTINGS).text for frames in clips]
+    expected = [recognizer.transcribe(frames, MICT_RANET.live_settings).text for frames in clips]
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(client, clips)) == expected
     assert len(set(expected)) > 1
@@ -103,7 +106,7 @@ def test_readings_settings_and_restored_text(serve, recognizer, clip):
         assert (replies[-1]["look_ahead_ms"], replies[-1]["fps"]) == (733, 15)
         assert ask(type="restore", text="<b>kept</b>")["text"] == "<b>kept</b>"
         assert ask(type="settings", mirror=True, flow_span=3)["settings"]["mirror"]
-        changed = replace(LIVE_SETTINGS, mirror=True, flow_span=3)
+        changed = replace(MICT_RANET.live_settings, mirror=True, flow_span=3)
         assert spell(ask, clip[:20]) == "<b>kept</b>" + recognizer.transcribe(clip[:20], changed).text
 
 
@@ -131,11 +134,75 @@ def test_bad_messages_leave_the_stream_as_it_was(serve, recognizer, clip):
             assert ask(frame_message(clip[index], index / 15, ".png"))["type"] == "reading"
             reply = ask(message)
             assert (cause in reply["message"], reply["fatal"]) == (True, False), reply
-        assert ask(type="finish")["text"] == recognizer.transcribe(clip[: len(bad)], LIVE_SETTINGS).text
+        assert (
+            ask(type="finish")["text"]
+            == recognizer.transcribe(clip[: len(bad)], MICT_RANET.live_settings).text
+        )
 
 
+@pytest.mark.parametrize(
+    ("message", "field"),
+    [
+        ({"type": "key"}, "`key`"),
+        ({"type": "key", "key": 1}, "`$.key`"),
+        ({"type": "restore", "text": None}, "`$.text`"),
+        ({"type": "settings", "fps": "15"}, "`$.fps`"),
+        ({"type": "settings", "flow_span": True}, "`$.flow_span`"),
+        ({"type": "settings", "hues": [60, "red"]}, "`$.hues[1]`"),
+        ({"type": "settings", "crop": "none"}, "`crop`"),
+        ({"type": "settings", "\ud83d": 1}, "The settings are"),
+    ],
+)
+def test_a_malformed_command_s_error_names_the_field(message, field):
+    with pytest.raises(SignrtError, match=re.escape(field)):
+        decode_command(json.dumps(message))
+
+
+def test_the_messages_of_protocol_1(serve, clip):
+    with serve().stream() as ask:
+        assert ask.first.keys() == {
+            *(
+                "type",
+                "protocol",
+                "text",
+                "notice",
+                "backend",
+                "family",
+                "crop",
+                "classes",
+                "input_size",
+                "settings",
+            ),
+            *("owner", "offers_int8", "calibrating", "recording", "server_source", "keep_every", "words"),
+        }
+        settings = {
+            "fps": 15,
+            "flow_span": 5,
+            "denoise": False,
+            "mirror": False,
+            "hues": [60, 160],
+            "window": None,
+        }
+        assert ask.first["settings"] == settings
+        assert ask(type="settings", **settings) == ask.first
+        assert ask(type="ping", unknown=1) == ask.first
+        assert ask(frame_message(clip[0], 0)).keys() == {
+            "type",
+            "text",
+            "time",
+            "frames",
+            "runtime_ms",
+            "fps",
+        }
+        assert ask(frame_message(clip[0], 0.001)) == {"type": "skipped", "time": 0.001}
+        assert ask(type="other").keys() == {"type", "reason", "message", "fatal"}
+        assert ask(type="restore", text="half \ud83d")["text"] == "half \ud83d"
+
+
+@pytest.mark.slow
 def test_stalled_and_vanished_clients_affect_no_other(serve, recognizer, clip):
-    site, frame = serve(streams=4, idle_seconds=3), frame_message(clip[0], 0)
+    site = serve(streams=4, idle_seconds=3)
+    frame = frame_message(clip[0], 0)
     half_a_frame = b"\x82\xfe" + struct.pack(">H", len(frame)) + bytes(4) + frame[:100]
     with site.stream() as stalled, site.stream() as vanishing, site.stream(max_queue=1) as deaf:
         stalled.websocket.socket.sendall(half_a_frame)
@@ -145,7 +212,7 @@ def test_stalled_and_vanished_clients_affect_no_other(serve, recognizer, clip):
         for _ in range(500):  # 50 MB of replies that are never read.
             deaf.websocket.send('{"type": "ping"}')
         with site.stream() as ask:
-            assert spell(ask, clip[:20]) == recognizer.transcribe(clip[:20], LIVE_SETTINGS).text
+            assert spell(ask, clip[:20]) == recognizer.transcribe(clip[:20], MICT_RANET.live_settings).text
         site.wait_until_free()
         assert stalled()["reason"] == "idle"
 
@@ -244,11 +311,12 @@ def test_only_the_person_at_the_machine_can_write_stop_or_change_the_model(serve
     for site, options in [(serve(), {}), (serve(local_mode=LocalMode(tmp_path / "recordings")), remote)]:
         with site.stream(**options) as ask:
             commands = [{"type": "record", "on": True}, {"type": "quit"}, {"type": "speed_up"}]
-            for command in [*commands, {"type": "settings", "window": 9}]:
-                assert ask(**command)["reason"] == "forbidden"
+            for message in [*commands, {"type": "settings", "window": 9}]:
+                assert ask(**message)["reason"] == "forbidden"
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_owner_changes_the_window_and_calibrates_int8(serve, bundle, clip, tmp_path):
     from signrt.export.onnx.int8 import calibrate
     from signrt.runtime.bundle.bundle import Bundle
@@ -261,7 +329,7 @@ def test_the_owner_changes_the_window_and_calibrates_int8(serve, bundle, clip, t
     def calibration(frames):
         if (margin := margins.pop(0)) is None:
             raise SignrtError("INT8 was refused.")
-        calibrate(Bundle(bundle), [frames], LIVE_SETTINGS, margin)
+        calibrate(Bundle(bundle), [frames], MICT_RANET.live_settings, margin)
 
     (tmp_path / "file").touch()
     with serve(
@@ -280,21 +348,7 @@ def test_the_owner_changes_the_window_and_calibrates_int8(serve, bundle, clip, t
         assert ask(frame_message(clip[0], 0))["type"] == "reading"
 
 
-@contextmanager
-def command(*arguments):
-    with subprocess.Popen(
-        [*SIGNRT, *map(str, arguments), "--port", "0"], stderr=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            yield (
-                process,
-                next(match[0] for line in process.stderr if (match := re.search(r"https?://\S+", line))),
-            )
-        finally:
-            with suppress(ProcessLookupError):
-                process.kill()
-
-
+@pytest.mark.slow
 def test_the_documented_client_and_ctrl_c(bundle, video, tmp_path):
     (example,) = re.findall(
         r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/server.md").read_text(), re.DOTALL
@@ -310,8 +364,10 @@ def test_the_documented_client_and_ctrl_c(bundle, video, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")
+@pytest.mark.slow
 def test_https(bundle, tmp_path):
-    certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    certificate = tmp_path / "cert.pem"
+    key = tmp_path / "key.pem"
     request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     run_process(*request.split(), "-out", certificate, "-keyout", key).succeeded()
     with command("serve", "-m", bundle, "--cert", certificate, "--key", key) as (_, url):

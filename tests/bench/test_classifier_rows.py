@@ -27,6 +27,7 @@ def test_bench_sets_a_classifier_beside_its_framework(family, small, signrt, mon
     signrt("bench", "windows", *model).refused("`models` suite")
 
 
+@pytest.mark.slow
 def test_bench_has_an_untrained_stand_in_for_each_family(tmp_path):
     checkpoints = list(seeded_classifiers(tmp_path))
     assert [checkpoint.family.name for checkpoint in checkpoints] == CLASSIFIERS

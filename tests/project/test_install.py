@@ -37,6 +37,7 @@ def wheel(repository, scratch):
     return next((scratch / "dist").glob("*.whl"))
 
 
+@pytest.mark.slow
 def test_the_wheel_has_every_file_under_signrt(wheel):
     files = (path for name in LAYERS for path in (ROOT / name).rglob("*") if "__pycache__" not in path.parts)
     expected = {f"signrt/{path.relative_to(ROOT).as_posix()}" for path in files if path.is_file()}

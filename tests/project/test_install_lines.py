@@ -89,6 +89,7 @@ def test_the_lines_are_found():
 
 
 @pytest.mark.parametrize(("line", "system", "python"), cases())
+@pytest.mark.slow
 def test_a_line_resolves_without_clashes(line, system, python, resolve):
     packages = resolve(line, system, python)
     assert packages
@@ -105,6 +106,7 @@ def test_a_line_resolves_without_clashes(line, system, python, resolve):
             assert "torch" in packages[f"nvidia-cudnn-cu{wanted}"].needed_by, "torch has no CUDA"
 
 
+@pytest.mark.slow
 def test_the_docs_say_how_to_get_cuda_for_torch_on_windows(resolve):
     packages = resolve('".[all]"', WINDOWS, "3.13")
     assert not any("torch" in packages[name].needed_by for name in cuda_versions(packages))

@@ -18,9 +18,9 @@ from signrt.bench.runner import SUITES
 from signrt.cli.app import build_app
 from signrt.runtime import Settings
 from signrt.runtime.apps.interpreter.interpreter import Interpreter
+from tests.helpers.live_server import command
 from tests.helpers.manual import commands, python_examples, read_pages
 from tests.helpers.support import SIZE, run_process, write_video
-from tests.runtime.apps.test_server import command
 
 pytestmark = pytest.mark.usefixtures("no_gpu")
 

@@ -207,6 +207,7 @@ def test_a_classifier_s_zeroed_layer_is_caught(family, small, signrt, tmp_path):
         Classifier(folder, device="cpu")
 
 
+@pytest.mark.slow
 def test_verify_has_flow_of_its_own(no_gpu, signrt, monkeypatch):
     def noise(previous, current):
         return np.random.default_rng(int(current.sum())).random((*current.shape, 2), np.float32)
@@ -241,6 +242,7 @@ def test_doctor_names_a_missing_or_damaged_file(pattern, remains, no_gpu, signrt
     assert (status, findings["Bundle"]["detail"]) == (1, f"{path.name} is missing or damaged.")
 
 
+@pytest.mark.slow
 def test_int8_has_answers_of_its_own(no_gpu, signrt, bundle, video):
     int8 = ["-m", bundle, "--precision", "int8"]
     signrt("export", *int8, "--calibrate", video, "--max-drift", "80").succeeded()

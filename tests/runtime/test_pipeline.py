@@ -247,6 +247,7 @@ def test_a_cached_checkpoint_runs_without_importing_torch(tiny, recognizer, vide
     assert run_process(sys.executable, "-c", script, tiny.path, video).succeeded().out == "False\n"
 
 
+@pytest.mark.slow
 def test_a_video_ten_times_longer_takes_no_more_memory(bundle, clip, tmp_path):
     script = (
         "import sys; from signrt.runtime import Recognizer; from signrt.bench.reporting.machine import peak_megabytes\n"

@@ -45,7 +45,8 @@ class Session:
         interpreter = self.interpreter
         local_mode = self._local_mode
         recognizer = interpreter.recognizer
-        settings = interpreter.settings.to_dict() | {"window": recognizer.window}
+        settings = interpreter.settings.to_dict()
+        settings["window"] = recognizer.window
         return protocol.State(
             protocol=protocol.PROTOCOL,
             text=interpreter.text,

@@ -155,6 +155,7 @@ def test_a_gpu_that_tensorrt_rtx_does_not_support(installed, extras, simulate, i
     assert f".[{extras}]" in finding.fix
 
 
+@pytest.mark.slow
 def test_engines_from_another_gpu_or_version(simulate, bundle, doctor):
     simulate()
     Recognizer(bundle).close()

@@ -98,7 +98,7 @@ def test_a_recording_replays_with_its_settings(signrt, bundle, clip, tmp_path):
     signrt("transcribe", folder, "-m", bundle, "--device", "cpu", "--probs", tmp_path / "p.npy").succeeded()
     assert np.allclose(np.load(tmp_path / "p.npy"), expected.probabilities, atol=1e-5)
     (folder / "recording.json").write_text('{"format": "signrt-recording", "version": 1}')
-    signrt("transcribe", folder, "-m", bundle).refused("recording.json is damaged")
+    signrt("transcribe", folder, "-m", bundle).refused("recording.json", "is damaged", "`settings`")
 
 
 def test_a_recording_that_was_never_closed_can_be_read(recognizer, clip, tmp_path):

@@ -6,6 +6,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 import torch
 
 from signrt.runtime import Settings
@@ -14,6 +15,8 @@ KEEP = Settings(keep_probabilities=True)
 SIZE = 32  # Of the tiny models.
 SMALL_KERAS = ("small-keypoints", "small-alphabet", "small-gloves")
 CLASSIFIERS = ["keypoints", "gestures", "alphabet", "gloves"]
+# The second generation's tiny model costs an export of its own.
+GENERATIONS = [1, pytest.param(2, marks=pytest.mark.slow)]
 SIGNRT = [sys.executable, "-m", "signrt.cli"]
 
 

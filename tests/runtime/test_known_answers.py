@@ -18,7 +18,7 @@ from signrt.runtime.backends.cuda.driver import CudaStream
 from signrt.runtime.backends.cuda.scheduler import Scheduler
 from signrt.runtime.backends.self_check import ERROR_LIMITS
 from signrt.runtime.bundle.bundle import Bundle
-from tests.helpers.support import SIZE, run_process
+from tests.helpers.support import GENERATIONS, SIZE, run_process
 
 WITHOUT_TORCH = (
     "import sys; sys.modules.update(torch=None, keras=None, onnx=None)\n"
@@ -62,7 +62,7 @@ def zero_a_layer(position):
     return change
 
 
-@pytest.mark.parametrize("generation", [1, 2])
+@pytest.mark.parametrize("generation", GENERATIONS)
 def test_every_chunk_size_is_tried_through_the_scheduler(generation, simulate, tiny_checkpoint, monkeypatch):
     simulate(seed=7)
     used = []

@@ -18,12 +18,12 @@ from signrt.export.models.mict_ranet.reference import Reference
 from signrt.runtime import Box, Recognizer, Settings, SignrtError
 from signrt.runtime.results import UnreadableSource
 from signrt.runtime.temporal.tables import stream_layout
-from tests.helpers.support import KEEP, SIZE, assert_close, run_process, write_video
+from tests.helpers.support import GENERATIONS, KEEP, SIZE, assert_close, run_process, write_video
 
 EXACT = 1e-4
 
 
-@pytest.fixture(scope="module", params=[1, 2], ids=["v1", "v2"])
+@pytest.fixture(scope="module", params=GENERATIONS, ids=["v1", "v2"])
 def either_generation(request, tiny_checkpoint, clip):
     checkpoint = prepare(tiny_checkpoint(request.param))
     plain = Reference(checkpoint)
@@ -71,7 +71,13 @@ def test_the_tiny_model_notices_small_mistakes(oracle, clip):
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "torch"])
 @pytest.mark.parametrize(
-    ("generation", "window", "span"), [(1, 1, 5), (1, 3, 7), (1, 11, 3), (1, 41, 3), (2, 7, 3), (2, 17, 1)]
+    ("generation", "window", "span"),
+    [
+        (1, 1, 5),
+        (1, 3, 7),
+        (1, 11, 3),
+        *(pytest.param(*case, marks=pytest.mark.slow) for case in [(1, 41, 3), (2, 7, 3), (2, 17, 1)]),
+    ],
 )
 def test_window_mode(backend, generation, window, span, tiny_checkpoint, clip):
     checkpoint = prepare(tiny_checkpoint(generation))

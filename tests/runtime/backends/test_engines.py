@@ -115,6 +115,7 @@ def test_a_stale_engine_is_rebuilt_with_the_reason(spoil, reason, simulate, bund
     assert simulation.calls["build_serialized_network"] == len(SHAPES) + 1
 
 
+@pytest.mark.slow
 def test_engines_follow_the_version_and_the_gpu(simulate, bundle, caplog):
     machines = [
         ({}, 4),
@@ -140,6 +141,7 @@ def test_a_portable_engine_is_used_where_it_runs(simulate, signrt, bundle):
     assert simulation.calls["build_serialized_network"] == len(SHAPES)
 
 
+@pytest.mark.slow
 def test_an_engine_that_tensorrt_refuses_is_rebuilt(simulate, bundle, caplog):
     simulate(rtx=False)
     Recognizer(bundle).close()

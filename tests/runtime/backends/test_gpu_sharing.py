@@ -14,8 +14,7 @@ from signrt.runtime import Classifier, Recognizer
 from signrt.runtime.backends.contract import BackendConfig, Chunk
 from signrt.runtime.backends.cuda.driver import Context, CudaStream
 from signrt.runtime.backends.cuda.scheduler import SLOTS
-from signrt.runtime.backends.tensorrt.api import import_tensorrt
-from signrt.runtime.backends.tensorrt.backend import open_tensorrt
+from signrt.runtime.backends.tensorrt.backend import open_backend
 from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.temporal.tables import StreamPlanner
 from tests.helpers.support import KEEP, assert_close, run_process
@@ -36,7 +35,8 @@ def no_collector():
 
 
 def open_scheduler(bundle):
-    return open_tensorrt(import_tensorrt(), Bundle(bundle), BackendConfig(0, "fp16"))
+    scheduler, _ = open_backend(Bundle(bundle), BackendConfig(0, "fp16"))
+    return scheduler
 
 
 def whole_clip_chunk(info, frames):
@@ -145,6 +145,7 @@ def test_closing_waits_for_a_thread_that_awaits_scores(simulate, bundle, clip, m
 
 
 @pytest.mark.parametrize("backend", ["tensorrt", "torch"])
+@pytest.mark.slow
 def test_a_dropped_recognizer_frees_the_gpu_after_its_last_stream(
     backend, simulate, monkeypatch, tiny, bundle, oracle, clip, no_collector
 ):
@@ -179,6 +180,7 @@ def test_a_model_can_be_dropped_during_another_s_capture(simulate, bundle):
     ("backend", "first_error"),
     [("tensorrt", "could not run backbone-fp16-x32"), ("torch", "previous error during capture")],
 )
+@pytest.mark.slow
 def test_a_capture_that_the_host_invalidates_runs_uncaptured(
     backend, first_error, simulate, monkeypatch, tiny, bundle, oracle, clip, caplog
 ):
@@ -197,6 +199,7 @@ def test_a_capture_that_the_host_invalidates_runs_uncaptured(
     assert driver.leaks() == 0
 
 
+@pytest.mark.slow
 def test_the_host_s_tf32_settings_are_overridden_and_restored():
     """In a process of its own, because PyTorch cannot be made to forget that they were set."""
     script = """

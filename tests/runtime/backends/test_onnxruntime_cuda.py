@@ -12,7 +12,7 @@ from signrt.runtime import Classifier, Recognizer
 from signrt.runtime.backends.choice import choose_backend
 from signrt.runtime.backends.cuda.driver import find_gpu
 from tests.helpers.plain_gestures import seeded_gesture_net
-from tests.helpers.support import KEEP, SIZE, assert_close
+from tests.helpers.support import GENERATIONS, KEEP, SIZE, assert_close
 from tests.simulation.onnxruntime_cuda import SimulatedCudaProvider
 
 ON_CUDA = {"backend": "onnxruntime", "device": "cuda", "precision": "fp32"}
@@ -30,7 +30,7 @@ def assert_each_session_kept_one_shape(cuda, backbones):
     assert [session.plans for session in cuda.sessions] == [1] * (backbones + 1)
 
 
-@pytest.mark.parametrize("generation", [1, 2])
+@pytest.mark.parametrize("generation", GENERATIONS)
 def test_clips_and_streams_keep_their_shapes(generation, cuda, tiny_checkpoint, clip):
     checkpoint = prepare(tiny_checkpoint(generation))
     clips = [clip[:length] for length in (45, 1, 5, 13)]
@@ -55,6 +55,7 @@ def test_window_mode_keeps_its_shape(cuda, tiny, oracle, clip):
     assert_each_session_kept_one_shape(cuda, backbones=1)
 
 
+@pytest.mark.slow
 def test_a_classifier_keeps_its_shapes(cuda, tmp_path):
     torch.save(seeded_gesture_net(hidden=16, classes=6).state_dict(), tmp_path / "gestures.pth")
     checkpoint = prepare(tmp_path / "gestures.pth", size=SIZE, pooling="attention")

@@ -35,7 +35,9 @@ def check_workload(model, workload, **options):
             assert_close(result.probabilities, probabilities, HALF)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(
+    "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 10))]
+)
 def test_results_hold_in_every_order_and_nothing_leaks(seed, simulate, bundle, workload):
     simulation = simulate(seed, rtx=seed % 2 == 0)
     gc.disable()  # Closing must not depend on the collector.
@@ -46,6 +48,7 @@ def test_results_hold_in_every_order_and_nothing_leaks(seed, simulate, bundle, w
         gc.enable()
 
 
+@pytest.mark.slow
 def test_removing_any_one_wait_is_caught(simulate, bundle, workload):
     driver = simulate().driver
     check_workload(bundle, workload)
@@ -65,7 +68,7 @@ def test_removing_any_one_wait_is_caught(simulate, bundle, workload):
         )
 
 
-def test_frames_cost_no_allocation_no_enqueue_and_one_wait_a_run(simulate, bundle, clip):
+def test_frames_cost_no_allocation_no_enqueue_and_one_wait_a_chunk(simulate, bundle, clip):
     simulation = simulate()
     with Recognizer(bundle) as recognizer:
         recognizer.transcribe(clip[:1])
@@ -117,6 +120,7 @@ def test_window_mode(precision, simulate, bundle, oracle, clip):
 
 
 @pytest.mark.parametrize(("seed", "precision"), [(0, "fp16"), (5, "fp32"), (9, "fp32")])
+@pytest.mark.slow
 def test_the_torch_back_end_runs_on_the_same_scheduler(
     seed, precision, simulate, monkeypatch, tiny, workload
 ):
@@ -128,6 +132,7 @@ def test_the_torch_back_end_runs_on_the_same_scheduler(
 
 
 @pytest.mark.parametrize(("backend", "rtx"), [("tensorrt", True), ("tensorrt", False), ("torch", True)])
+@pytest.mark.slow
 def test_the_second_generation_runs(backend, rtx, simulate, monkeypatch, tiny_checkpoint, clip):
     driver = simulate(seed=6, rtx=rtx).driver
     if backend == "torch":  # The exporter must not believe that PyTorch has CUDA.

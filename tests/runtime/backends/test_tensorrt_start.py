@@ -11,9 +11,8 @@ from signrt.bench.baselines import plain_export
 from signrt.export.models.mict_ranet.network import FEATURES
 from signrt.runtime import Recognizer, SignrtError
 from signrt.runtime.backends.contract import BackendConfig
-from signrt.runtime.backends.cuda.driver import find_gpu
-from signrt.runtime.backends.probe_graph import probe_tensorrt
 from signrt.runtime.backends.tensorrt.api import import_tensorrt
+from signrt.runtime.backends.tensorrt.backend import probe
 
 pytest.importorskip("cuda.bindings")
 from tests.simulation import tensorrt
@@ -55,7 +54,7 @@ def test_the_simulation_refuses_a_context_that_would_allocate_for_itself(simulat
     simulate()
     monkeypatch.setattr(tensorrt.IRuntimeConfig, "set_execution_context_allocation_strategy", lambda *_: None)
     with pytest.raises(SignrtError, match="requires ExecutionContextAllocationStrategy::kUSER_MANAGED"):
-        probe_tensorrt(import_tensorrt(), find_gpu(0))
+        probe(0)
 
 
 @pytest.mark.parametrize("call", ["build_serialized_network", "set_tensor_address", "execute_async_v3"])
@@ -63,7 +62,7 @@ def test_a_failed_probe_keeps_nothing_of_tensorrt(call, simulate):
     simulation = simulate(rtx=False)
     simulation.faults.add(call)
     with pytest.raises(SignrtError, match=call) as failure:
-        probe_tensorrt(import_tensorrt(), find_gpu(0))
+        probe(0)
     assert failure.value.__traceback__ is not None
     assert (simulation.driver.leaks(), len(simulation.live)) == (0, 0)
 
@@ -85,6 +84,7 @@ def test_kernels_that_cannot_be_saved_do_not_stop_the_start(simulate, bundle, ca
 
 
 @pytest.mark.parametrize("rtx", [True, False])
+@pytest.mark.slow
 def test_the_plain_rival_runs_clips_of_any_length(rtx, simulate, monkeypatch, tmp_path):
     simulation = simulate(rtx=rtx)
     weight = torch.randn(FEATURES, 3, 16, 16, generator=torch.Generator().manual_seed(0))

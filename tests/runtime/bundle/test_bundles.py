@@ -151,6 +151,7 @@ def test_a_cache_that_cannot_be_written(signrt, tiny, bundle, video, tmp_path, m
     signrt("transcribe", video, "-m", bundle, "--device", "cpu").succeeded()
 
 
+@pytest.mark.slow
 def test_a_really_killed_export_leaves_the_old_bundle_and_no_lock(signrt, tiny, bundle, video):
     command = [*SIGNRT, "export", "-m", tiny.path, "--size", "48", "-o", bundle]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:

@@ -12,8 +12,8 @@ import cv2
 
 from signrt.runtime.apps.interpreter.live_model import LiveModel
 from signrt.runtime.apps.server.config import ServerConfig
+from signrt.runtime.apps.server.protocol import TIME
 from signrt.runtime.apps.server.server import Server
-from signrt.runtime.apps.server.session import TIME
 from signrt.runtime.arrays import Pixels
 
 BROWSER_FLAGS = (

@@ -24,7 +24,6 @@ from signrt.runtime import Settings
 from signrt.runtime.apps.interpreter.live_model import LiveModel
 from signrt.runtime.apps.server.config import (
     DEFAULT_PORT,
-    LIVE_SETTINGS,
     Limits,
     LocalMode,
     ServerConfig,
@@ -33,6 +32,7 @@ from signrt.runtime.apps.server.config import (
 from signrt.runtime.errors import InputError
 from signrt.runtime.files.text import read_column
 from signrt.runtime.host import require_packages
+from signrt.runtime.model.families import MICT_RANET
 
 if TYPE_CHECKING:
     from signrt.runtime.apps.server.server import Server
@@ -55,7 +55,7 @@ class LiveOptions(GloveOptions, DeviceOptions):
         float | None, Option("--fps", "--target-fps", "--target_fps", help="Frames a second. MiCT-RANet: 15.")
     ] = None
     flow_span: Annotated[int, Option("--flow-span", "--flows_window", help=FLOW_SPAN_HELP)] = (
-        LIVE_SETTINGS.flow_span
+        MICT_RANET.live_settings.flow_span
     )
     denoise: Annotated[
         bool, Option("--denoise", "--denoising", help="Denoise the picture that flow sees.")

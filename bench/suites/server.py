@@ -17,7 +17,8 @@ from signrt.bench.reporting.report import Row
 from signrt.bench.session import BenchSession
 from signrt.runtime import Recognizer
 from signrt.runtime.apps.interpreter.live_model import LiveModel, keeps_up
-from signrt.runtime.apps.server.config import LIVE_SETTINGS, ServerConfig
+from signrt.runtime.apps.server.config import ServerConfig
+from signrt.runtime.model.families import MICT_RANET
 
 SUITE = "server"
 SETTLING_FRAMES = 30
@@ -97,7 +98,7 @@ def _drift(name: str, samples: list[Sample], whose: str) -> Row:
 def _served(recognizer: Recognizer, fps: int) -> AbstractContextManager[str]:
     from signrt.bench.serving import serving
 
-    config = ServerConfig(settings=replace(LIVE_SETTINGS, fps=fps))
+    config = ServerConfig(settings=replace(MICT_RANET.live_settings, fps=fps))
     return serving(LiveModel(lambda window, int8: recognizer, None), config)
 
 

@@ -7,9 +7,7 @@ from pathlib import Path
 
 from signrt.runtime import Settings
 from signrt.runtime.errors import InputError
-from signrt.runtime.model.families import MICT_RANET
 
-LIVE_SETTINGS = MICT_RANET.live_settings
 DEFAULT_PORT = 8470
 MAX_FPS = 120
 

@@ -8,7 +8,6 @@ from signrt.runtime.apps.interpreter.calibration import CalibrationClip
 from signrt.runtime.apps.interpreter.interpreter import Interpreter
 from signrt.runtime.apps.server import protocol
 from signrt.runtime.apps.server.config import check_fps
-from signrt.runtime.apps.server.protocol import TIME as TIME
 from signrt.runtime.apps.server.protocol import Command, Reply
 from signrt.runtime.apps.server.service import Refusal, Service
 from signrt.runtime.arrays import Pixels

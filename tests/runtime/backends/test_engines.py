@@ -49,7 +49,9 @@ def test_without_a_gpu_or_a_target_engines_are_for_ampere_and_later(tensorrt_rtx
 
 
 def test_the_compiler_s_refusals_are_named(tensorrt_rtx, signrt, bundle):
-    signrt("build", "-m", bundle, "--target", "sm90").refused("sm90", "sm89", "`tensorrt` extra")
+    signrt("build", "-m", bundle, "--target", "sm90").refused(
+        "sm90", "sm89", "`tensorrt` or `tensorrt-cu12` extra"
+    )
     signrt("build", "-m", bundle, "--target", "sm75", "--precision", "fp32").refused(
         "could not build", "sm75"
     )

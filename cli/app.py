@@ -1,11 +1,6 @@
 """The `signrt` command."""
 
-import os
-import signal
-import socket
 import sys
-import threading
-import time
 from collections.abc import Sequence
 from importlib import metadata
 from typing import Annotated, NoReturn
@@ -13,12 +8,13 @@ from typing import Annotated, NoReturn
 import typer
 
 from signrt.cli import bench, bundles, classify, evaluate, live, machine, transcribe, verify
+from signrt.cli.signals import INTERRUPTED, start_watchdog
 from signrt.cli.signatures import with_current_choices
-from signrt.cli.terminal import report_error, show_logs
+from signrt.cli.terminal import report_error, show_logs, standard_output
 from signrt.runtime import SignrtError
+from signrt.runtime.errors import OptionError
 
-INTERRUPTED = 130
-GRACE_SECONDS = 1.0
+WRONG_OPTION = 2
 COMMANDS = (
     transcribe.transcribe,
     classify.classify,
@@ -58,28 +54,13 @@ def build_app() -> typer.Typer:
     return app
 
 
-def _exit_soon_after_interrupt() -> None:
-    """Python cannot raise KeyboardInterrupt inside an engine build or a long inference, so a thread ends those."""
-    reader, writer = socket.socketpair()
-    writer.setblocking(False)
-    signal.set_wakeup_fd(writer.fileno())
-
-    def watch() -> None:
-        with reader, writer:
-            while reader.recv(1)[0] != signal.SIGINT:
-                pass
-            time.sleep(GRACE_SECONDS)
-            if sys.stderr.isatty():
-                os.write(2, b"\x1b[?25h\n")  # A progress bar hides the cursor.
-            os._exit(INTERRUPTED)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
 def run(arguments: Sequence[str]) -> NoReturn:
     """Run a command line, given without the program's name, and exit with its status. Errors get no traceback."""
     try:
         build_app()(arguments, prog_name="signrt")
+    except OptionError as error:
+        report_error(str(error))
+        sys.exit(WRONG_OPTION)
     except SignrtError as error:
         sys.exit(report_error(str(error)))
     except OSError as error:
@@ -91,10 +72,9 @@ def run(arguments: Sequence[str]) -> NoReturn:
 
 def main() -> None:
     """The entry point: set up Ctrl+C and standard output, then run this process's command line."""
-    _exit_soon_after_interrupt()
-    # Each line is flushed, so that an interrupt loses no finished result.
-    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
+    start_watchdog()
     try:
-        run(sys.argv[1:])
+        with standard_output():
+            run(sys.argv[1:])
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)

@@ -3,7 +3,7 @@
 import json
 import threading
 import webbrowser
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -17,6 +17,7 @@ from signrt.cli.options import (
     GloveOptions,
     expand_option_groups,
 )
+from signrt.cli.signals import finishing_on_signal
 from signrt.cli.terminal import log
 from signrt.export.formats import Prepared
 from signrt.export.launcher import Launcher
@@ -33,6 +34,7 @@ from signrt.runtime.errors import InputError
 from signrt.runtime.files.text import read_column
 from signrt.runtime.host import require_packages
 from signrt.runtime.model.families import MICT_RANET
+from signrt.runtime.model.training import TrainingFacts
 
 if TYPE_CHECKING:
     from signrt.runtime.apps.server.server import Server
@@ -73,10 +75,10 @@ class LiveOptions(GloveOptions, DeviceOptions):
         chosen = {name: vars(self)[name] for name in ("decoder", "flow_span", "mirror", "denoise")}
         return replace(usual, fps=fps, hues=self.hues(), **chosen)
 
-    def open(self, model: Prepared, labels: list[str] | None) -> LiveModel:
-        """Load the model, with a classifier's class names if there are any."""
+    def open(self, model: Prepared, facts: TrainingFacts) -> LiveModel:
+        """Load the model, with what its user knows of a classifier's training."""
         launcher = Launcher(self.backend, self.device, self.precision, self.window, self.threads)
-        return launcher.open_live(model, self.settings(model), labels)
+        return launcher.open_live(model, self.settings(model), facts)
 
 
 @dataclass(frozen=True)
@@ -134,21 +136,25 @@ def webcam(
     if source is not None:
         check_source(source)
     model = options.prepare_any()
-    labels = options.read_labels()
+    facts = options.training_facts()
     settings = live.settings(model)
     if headless:
-        with closing(live.open(model, labels)) as opened:
+        with closing(live.open(model, facts)) as opened:
             interpreter = Interpreter(opened.recognizer, settings)
-            for reading in readings(interpreter, Capture(source or "0", settings.fps, skip_frames)):
-                print(json.dumps(reading))
+            capture = Capture(source or "0", settings.fps, skip_frames)
+            with finishing_on_signal(capture.close):
+                for reading in readings(interpreter, capture):
+                    print(json.dumps(reading))
         return
     local_mode = LocalMode(recordings, source, tuple(read_column(words)) if words else (), skip_frames)
     with (
         closing(network.listen(settings, Limits(streams=1), local_mode)) as server,
-        closing(live.open(model, labels)) as opened,
+        closing(live.open(model, facts)) as opened,
+        ExitStack() as while_serving,
     ):
 
         def announce() -> None:
+            while_serving.enter_context(finishing_on_signal(server.stop))
             log.info("The interpreter is at %s", server.url)
             if browser:  # A text-mode browser would block.
                 page = server.url + (f"#token={network.token}" if network.token else "")
@@ -172,9 +178,9 @@ def serve(
     limits = Limits(streams=max_streams, upload_bytes=round(max_upload_mb * 1e6), idle_seconds=idle_seconds)
     live = replace(live, window=live.window or 0)  # A window's cost would be paid by every stream.
     model = options.prepare_any()
-    labels = options.read_labels()
+    facts = options.training_facts()
     with (
         closing(network.listen(live.settings(model), limits)) as server,
-        closing(live.open(model, labels)) as opened,
+        closing(live.open(model, facts)) as opened,
     ):
         server.run(opened, lambda: log.info("Serving at %s", server.url))

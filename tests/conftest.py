@@ -26,8 +26,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-# A test is slow if it needs a full-size model, Keras, the real compiler, a browser or MediaPipe.
-SLOW_FIXTURES = {"published", "keras_files", "tensorrt_rtx", "chromium", "mediapipe"}
+# A test is slow if it needs a full-size model, Keras, the real compiler, a browser, an RTSP server or MediaPipe.
+SLOW_FIXTURES = {"published", "keras_files", "tensorrt_rtx", "chromium", "mediamtx", "mediapipe"}
 
 
 @pytest.hookimpl(tryfirst=True)  # The marks must be there before `-m` selects by them.

@@ -1,50 +1,77 @@
 """Takes frames from a camera, a network stream or a file, on a thread, and keeps only the newest."""
 
+import os
 import re
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from pathlib import Path
-from urllib.parse import urlsplit
 
-import av
 import cv2
 import numpy as np
 
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError
 from signrt.runtime.media.frames import Frame, RateLimit
+from signrt.runtime.media.network import NetworkStream, Patience, is_url
 from signrt.runtime.media.opening import open_source
-from signrt.runtime.media.video import LENIENT, read_container
+from signrt.runtime.media.playback import paced
 from signrt.runtime.settings import Settings
 
 WAITING_FRAMES = 2  # Rides out one slow frame, and bounds the lag.
 CAMERA_SIZE = (640, 480)
-NETWORK_TIMEOUTS = (10.0, 5.0)  # Seconds to open, and to read.
+USUAL_PATIENCE = Patience()
 
 
 def check_source(source: str) -> None:
     """Raise an InputError unless this is a camera's number, a stream's URL or an existing path."""
-    if not (source.isdecimal() or _is_url(source) or Path(source).exists()):
-        raise InputError(f"{source} is not a camera number, a URL or an existing file.")
+    # Path.exists would raise for an over-long name, with that name in its error.
+    if source.isdecimal() or is_url(source) or os.path.exists(source):  # noqa: PTH110
+        return
+    if re.search(r":/|@|\?.*=", source):  # A mistyped URL is not repeated, because it can hold a password.
+        raise InputError(
+            "The source is not an existing file, or a URL that starts with rtsp://, rtmp://, http:// "
+            "or one of their secure forms."
+        )
+    raise InputError(f"{source} is not a camera number, a URL or an existing file.")
 
 
-def _is_url(source: str) -> bool:
-    return re.match(r"(rtsps?|rtmps?|https?)://", source, re.IGNORECASE) is not None
+@dataclass(frozen=True)
+class Interruption:
+    """A break between frames: a network stream has dropped, or is back. `message` says which."""
+
+    message: str
 
 
 class Capture:
-    """Iterate to get (picture, time). When the reader is slow, the oldest waiting frame is dropped."""
+    """Iterate to get each (RGB picture [height, width, 3], time in seconds), and any Interruption between them.
 
-    def __init__(self, source: str, fps: float, keep_every: int = 1) -> None:
+    When the reader is slow, the oldest waiting frame is dropped. If the source fails, its error is raised
+    after its last frame.
+
+    Args:
+        source: A camera's number, a URL or a path.
+        fps: The most frames to keep in a second.
+        keep_every: Only one of the source's frames in this many is considered.
+        patience: How long to wait for a network source.
+
+    Attributes:
+        dropped: How many frames the reader was too slow for.
+        limit: Chooses the frames. Replace it to change the rate.
+    """
+
+    def __init__(
+        self, source: str, fps: float, keep_every: int = 1, patience: Patience = USUAL_PATIENCE
+    ) -> None:
         self.dropped = 0
         self.limit = RateLimit(fps)
         self._source = source
         self._keep_every = keep_every
-        self._waiting: deque[tuple[Pixels, float]] = deque(maxlen=WAITING_FRAMES)
+        self._patience = patience
+        self._waiting: deque[tuple[Pixels, float] | Interruption] = deque()
         self._changed = threading.Condition()
         self._stopped = threading.Event()
         self._ended = False
@@ -58,11 +85,7 @@ class Capture:
                 if self._stopped.is_set():
                     break
                 if self.limit.admits(frame.time):
-                    picture = frame.load()
-                    with self._changed:
-                        self.dropped += len(self._waiting) == WAITING_FRAMES
-                        self._waiting.append((picture, frame.time))
-                        self._changed.notify()
+                    self._offer((frame.load(), frame.time))
         except Exception as error:  # Raised again in the reader's thread.
             self._fault = error
         finally:
@@ -70,30 +93,37 @@ class Capture:
                 self._ended = True
                 self._changed.notify()
 
-    def _frames(self) -> Iterator[Frame]:
+    def _offer(self, item: tuple[Pixels, float] | Interruption) -> None:
+        with self._changed:
+            self._waiting.append(item)
+            places = [place for place, waiting in enumerate(self._waiting) if isinstance(waiting, tuple)]
+            if len(places) > WAITING_FRAMES:
+                del self._waiting[places[0]]
+                self.dropped += 1
+            self._changed.notify()
+
+    def _announce(self, message: str) -> None:
+        self._offer(Interruption(message))
+
+    def _frames(self) -> Iterable[Frame]:
         if self._source.isdecimal():
-            yield from _camera_frames(int(self._source))
-        elif _is_url(self._source):
-            yield from _network_frames(self._source)
-        else:
-            began = None
-            for frame in open_source(self._source, Settings(fps=0)).frames:
-                began = time.monotonic() if began is None else began
-                self._stopped.wait(began + frame.time - time.monotonic())
-                yield frame
+            return _camera_frames(int(self._source))
+        if is_url(self._source):
+            return NetworkStream(self._source, self._patience, self._stopped, self._announce)
+        return paced(open_source(self._source, Settings(fps=0)).frames, self._stopped)
 
     def __iter__(self) -> "Capture":
         return self
 
-    def __next__(self) -> tuple[Pixels, float]:
+    def __next__(self) -> tuple[Pixels, float] | Interruption:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._ended or self._stopped.is_set())
-            if self._waiting and not self._stopped.is_set():
+            if self._waiting:
                 return self._waiting.popleft()
         raise self._fault or StopIteration
 
     def close(self) -> None:
-        """Stop capturing. Any thread may call it."""
+        """Stop capturing. The frames that are waiting can still be read. Any thread may call it."""
         self._stopped.set()
         with self._changed:
             self._changed.notify()
@@ -116,15 +146,3 @@ def _camera_frames(number: int) -> Iterator[Frame]:
             yield Frame(partial(np.ascontiguousarray, picture[..., ::-1]), time.perf_counter() - began)
     finally:
         camera.release()
-
-
-def _network_frames(url: str) -> Iterator[Frame]:
-    name = f"The stream from {urlsplit(url).hostname}"  # The rest of a URL can hold a password.
-    try:
-        options = {"rtsp_transport": "tcp"}
-        with av.open(url, "r", options=options, timeout=NETWORK_TIMEOUTS, **LENIENT) as container:
-            if not container.streams.video:
-                raise InputError(f"{name} has no video.")
-            yield from read_container(container, name, low_delay=True)
-    except av.FFmpegError as error:
-        raise InputError(f"{name} cannot be opened: {error.strerror}.") from None

@@ -5,11 +5,11 @@ from contextlib import closing
 from typing import Any
 
 from signrt.runtime.apps.interpreter.interpreter import Interpreter
-from signrt.runtime.media.capture import Capture
+from signrt.runtime.media.capture import Capture, Interruption
 
 
 def readings(interpreter: Interpreter, capture: Capture) -> Iterator[dict[str, Any]]:
-    """Read a source to its end.
+    """Read a source until it ends, fails or is closed by another thread.
 
     Args:
         interpreter: It is given each frame.
@@ -23,18 +23,21 @@ def readings(interpreter: Interpreter, capture: Capture) -> Iterator[dict[str, A
     with closing(capture):
         while True:
             try:
-                frame = next(capture)
+                item = next(capture)
             except StopIteration:
                 break
             except Exception as error:
                 fault = error
                 break
-            reading = interpreter.push(*frame)
+            if isinstance(item, Interruption):
+                interpreter.flush()  # The frames after a break do not continue those before it.
+                continue
+            reading = interpreter.push(*item)
             brief = {
                 name: value for name, value in reading.items() if name not in ("probabilities", "attention")
             }
             yield brief | {"dropped": capture.dropped}
-    if interpreter.frames:
+    if interpreter.frames or not fault:
         interpreter.flush()
         yield {
             "text": interpreter.text,

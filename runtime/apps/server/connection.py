@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from signrt.runtime.apps.server.config import LocalMode, is_loopback
-from signrt.runtime.apps.server.protocol import Error, Finish, Reply, SourceEnded, encode_reply
+from signrt.runtime.apps.server.protocol import Error, Finish, Reply, SourceEnded, State, encode_reply
 from signrt.runtime.apps.server.service import Refusal, Service
 from signrt.runtime.apps.server.session import Session
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError, SignrtError
-from signrt.runtime.media.capture import Capture
+from signrt.runtime.media.capture import Capture, Interruption
 from signrt.runtime.media.frames import RateLimit
 
 log = logging.getLogger(__name__)
@@ -109,10 +109,13 @@ class Connection:
         capture = Capture(source, fps, local_mode.keep_every)
         ending = "The source has ended."
         try:
-            while frame := await run(next, capture, None):
+            while item := await run(next, capture, None):
+                if isinstance(item, Interruption):
+                    await self._finish_text(session, item.message)
+                    continue
                 async with self._reply_order:
-                    reply = await run(session.answer, frame)
-                    await self._send(await run(_thumbnail, frame[0]))
+                    reply = await run(session.answer, item)
+                    await self._send(await run(_thumbnail, item[0]))
                     await self._send(replace(reply, dropped=capture.dropped, from_source=True))
                 if fps != session.interpreter.settings.fps:
                     fps = session.interpreter.settings.fps
@@ -121,11 +124,18 @@ class Connection:
             ending = str(error)
         finally:
             await run(capture.close)
+        await self._finish_text(session)
         async with self._reply_order:
-            state = await run(session.answer, Finish())
-            await self._send(replace(state, from_source=True))
             await self._send(SourceEnded(ending, from_source=True))
         await asyncio.Event().wait()  # The text can still be edited.
+
+    async def _finish_text(self, session: Session, notice: str = "") -> None:
+        """Read the look-ahead when the source's frames stop, and send the text with a `notice` for the user."""
+        async with self._reply_order:
+            state = await self._service.run(session.answer, Finish())
+            if notice and isinstance(state, State):
+                state.notice = f"{notice} {state.notice}".strip()
+            await self._send(replace(state, from_source=True))
 
 
 def _thumbnail(picture: Pixels) -> bytes:

@@ -4,7 +4,7 @@ import logging
 import socket
 import ssl
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 
 import uvicorn
 
@@ -15,6 +15,14 @@ from signrt.runtime.apps.server.service import Service
 from signrt.runtime.errors import InputError
 
 log = logging.getLogger(__name__)
+
+
+class _ServerWithoutSignals(uvicorn.Server):
+    """uvicorn sends the process a signal again once it has stopped, which would count as the user's second."""
+
+    def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        """Leave the process's signal handlers as they are."""
+        return nullcontext()
 
 
 class Server:
@@ -62,13 +70,17 @@ class Server:
     def run(self, model: LiveModel, on_ready: Callable[[], object] = lambda: None) -> None:
         """Serve until `stop` is called or the process is interrupted.
 
+        In local mode a recording may have to be closed, so the client is given as long as that takes, and it
+        is for the caller to turn a signal into `stop`.
+
         Args:
             model: The model that every client shares. The caller closes it.
             on_ready: Called just before the first client is served.
         """
         config = self._config
         with closing(Service(model, config)) as service:
-            server = uvicorn.Server(
+            server_type = _ServerWithoutSignals if config.local_mode else uvicorn.Server
+            server = server_type(
                 uvicorn.Config(
                     make_app(service),
                     ws="websockets-sansio",
@@ -81,7 +93,7 @@ class Server:
                     log_level="error",
                     proxy_headers=False,
                     server_header=False,
-                    timeout_graceful_shutdown=1,
+                    timeout_graceful_shutdown=None if config.local_mode else 1,
                 )
             )
 

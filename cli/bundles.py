@@ -34,7 +34,9 @@ def export(
         check_window(window)
         log.info("The backbone graph serves window %d as it is.", window)
     precisions = [] if precision == "auto" else [precision]
-    bundle = write_bundle(source.prepare_any(), output, source.read_labels(), precisions)
+    model = source.prepare_any()
+    model.family.check_options(window, precision)
+    bundle = write_bundle(model, output, source.training_facts(), precisions)
     if calibration.calibrate:
         bundle = calibrate(bundle, calibration.calibrate, Settings(), calibration.max_drift)
     if precision != "auto":
@@ -66,6 +68,9 @@ def build(
         check_window(size)
     builder = engine_builder(device, (target or []) + (more_targets or []))
     precisions = [] if precision == "auto" else ["fp32", precision]
-    bundle = write_bundle(source.prepare_any(), output, source.read_labels(), precisions)
+    model = source.prepare_any()
+    for size in window or []:
+        model.family.check_options(size, precision)
+    bundle = write_bundle(model, output, source.training_facts(), precisions)
     for engine in builder.build(bundle, precision, window or []):
         print(engine)

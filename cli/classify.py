@@ -18,7 +18,7 @@ from signrt.runtime.settings import parse_crop
 
 @expand_option_groups
 def classify(
-    inputs: Annotated[list[Path], Argument(help="Videos, frame folders, pictures or keypoint .npy files.")],
+    inputs: Annotated[list[Path], Argument(help="Videos, frame folders, pictures or keypoints in .npy.")],
     source: AnyModelOptions,
     hardware: DeviceOptions,
     gloves: GloveOptions,
@@ -40,7 +40,7 @@ def classify(
     if probs:
         check_probabilities_path(probs)
     launcher = Launcher(hardware.backend, hardware.device, hardware.precision, threads=threads)
-    with launcher.open_classifier(source.prepare_any(), source.read_labels()) as classifier:
+    with launcher.open_classifier(source.prepare_any(), source.training_facts()) as classifier:
         inputs = separate_pictures(inputs, classifier.info)
         with frame_progress(len(inputs), lambda: None) as advance:
             for path, result in classify_each(classifier, inputs, settings):
@@ -58,5 +58,7 @@ def classify(
 
 
 def _text(prediction: Prediction, top: int) -> str:
+    if prediction.reason:
+        return printable(f"{prediction.source}: (no sign: {prediction.reason})")
     guesses = (f"  {probability:.3f}  {label}" for label, probability in prediction.top(top))
     return printable("\n".join([f"{prediction.source}: {prediction.text or '(no sign)'}", *guesses]))

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,16 +10,19 @@ from typer import Option
 from signrt.cli.signatures import AutoOr
 from signrt.cli.signatures import expand_option_groups as expand_option_groups
 from signrt.export.formats import Prepared, prepare, prepare_speller
-from signrt.export.labels import takes_labels
+from signrt.export.labels import is_classifier
 from signrt.export.launcher import Launcher
 from signrt.export.models.mict_ranet.conf import read_conf
 from signrt.export.onnx.int8 import MAX_DRIFT
 from signrt.runtime import Recognizer, Settings
 from signrt.runtime.apps.archive.cluster import Cluster
+from signrt.runtime.backends.choice import parse_device
 from signrt.runtime.backends.registry import BACKENDS, all_precisions
-from signrt.runtime.errors import InputError
-from signrt.runtime.files.text import read_column
+from signrt.runtime.errors import OptionError
+from signrt.runtime.files.label_files import read_labels
+from signrt.runtime.model.training import TrainingFacts
 from signrt.runtime.settings import DEFAULT_FPS, DEFAULTS, parse_crop
+from signrt.runtime.temporal.window import check_window
 
 FLOW_SPAN_HELP = "How many frames of optical flow are averaged to tell the model where the hand moves (odd)."
 NO_MODEL = """A model is needed: give a checkpoint or a bundle with -m.
@@ -45,7 +49,7 @@ class ModelOptions:
     def _path(self) -> Path:
         path = self.model or (read_conf(self.conf).checkpoint if self.conf else None)
         if path is None:
-            raise InputError(NO_MODEL)
+            raise OptionError(NO_MODEL)
         return path
 
     def prepare(self) -> Prepared:
@@ -58,6 +62,10 @@ class AnyModelOptions(ModelOptions):
     """Which model to use, of any family."""
 
     labels: Annotated[Path | None, Option(help="A classifier's class names, one on each line.")] = None
+    keypoints: Annotated[
+        str | None,
+        Option(help="The order of keypoints that the model was trained on, such as left,right,pose."),
+    ] = None
     pooling: Annotated[
         Literal["attention", "last"] | None, Option(help="For the gesture BiLSTM; last is its baseline.")
     ] = None
@@ -65,17 +73,21 @@ class AnyModelOptions(ModelOptions):
     def prepare_any(self) -> Prepared:
         """The checkpoint or bundle."""
         model = prepare(self._path(), size=self.size, conf=self.conf, pooling=self.pooling)
-        self.check_labels(model)
+        self.check_classifier_options(model)
         return model
 
-    def check_labels(self, model: Prepared) -> None:
-        """Refuse `--labels` if it does not apply to this model."""
-        if self.labels and not takes_labels(model.family):
-            raise InputError("--labels is for the classifiers. MiCT-RANet's alphabet comes from --conf.")
+    def check_classifier_options(self, model: Prepared) -> None:
+        """Refuse `--labels` and `--keypoints` for a model that spells."""
+        if self.labels and not is_classifier(model):
+            raise OptionError("--labels is for the classifiers. MiCT-RANet's alphabet comes from --conf.")
+        if self.keypoints is not None and not is_classifier(model):
+            raise OptionError(
+                "--keypoints is for the classifiers that read keypoints. MiCT-RANet reads pictures."
+            )
 
-    def read_labels(self) -> list[str] | None:
-        """The class names in the `--labels` file, or None if there is none."""
-        return read_column(self.labels) if self.labels else None
+    def training_facts(self) -> TrainingFacts:
+        """The class names in the `--labels` file, and the order of keypoints."""
+        return TrainingFacts(read_labels(self.labels) if self.labels else None, self.keypoints)
 
 
 @dataclass(frozen=True)
@@ -95,20 +107,38 @@ class GloveOptions:
 class ReadingOptions:
     """How pictures are prepared and scores are decoded."""
 
-    decoder: Annotated[Literal["beam", "greedy"], Option(help="How scores become text.")] = "beam"
-    beam_size: Annotated[int, Option(help="Hypotheses that beam search keeps.")] = 5
-    flow_span: Annotated[int, Option(help=FLOW_SPAN_HELP)] = 3
-    fps: Annotated[float, Option(help="Most frames a second to take from a video; 0 takes all.")] = (
-        DEFAULT_FPS
-    )
-    crop: Annotated[str, Option(help="auto (the centre square), none, or X,Y,WIDTH,HEIGHT.")] = "auto"
-    mirror: Annotated[bool, Option("--mirror", help="Mirror the picture, for a left-handed signer.")] = False
-    denoise: Annotated[bool, Option("--denoise", help="Denoise the picture that flow sees.")] = False
+    # None means that the option was not given, so that a recording's own setting applies.
+    decoder: Annotated[
+        Literal["beam", "greedy"] | None,
+        Option(help="How scores become text.", show_default=DEFAULTS.decoder),
+    ] = None
+    beam_size: Annotated[
+        int | None, Option(help="Hypotheses that beam search keeps.", show_default=str(DEFAULTS.beam_size))
+    ] = None
+    flow_span: Annotated[int | None, Option(help=FLOW_SPAN_HELP, show_default=str(DEFAULTS.flow_span))] = None
+    fps: Annotated[
+        float | None,
+        Option(
+            help="Most frames a second to take from a video; 0 takes all.", show_default=f"{DEFAULT_FPS:g}"
+        ),
+    ] = None
+    crop: Annotated[
+        str | None, Option(help="auto (the centre square), none, or X,Y,WIDTH,HEIGHT.", show_default="auto")
+    ] = None
+    mirror: Annotated[bool | None, Option(help="Mirror the picture, for a left-handed signer.")] = None
+    denoise: Annotated[bool | None, Option(help="Denoise the picture that flow sees.")] = None
 
     def settings(self, keep_probabilities: bool = False) -> Settings:
         """These options as checked `Settings`."""
-        fields: dict[str, Any] = vars(self) | {"crop": parse_crop(self.crop)}
-        return Settings(**fields, keep_probabilities=keep_probabilities)
+        return given_settings(**vars(self), keep_probabilities=keep_probabilities)
+
+
+def given_settings(**options: Any) -> Settings:
+    """`Settings` from options of the same names, with the crop as text. Those that are None were not given."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if "crop" in given:
+        given["crop"] = parse_crop(given["crop"])
+    return Settings(**given)
 
 
 @dataclass(frozen=True)
@@ -123,9 +153,11 @@ class CalibrationOptions:
     )
 
     def check(self, precision: str) -> None:
-        """Refuse `--calibrate` unless the `precision` is int8."""
+        """Refuse `--calibrate` unless the `precision` is int8, and a drift that is no number."""
+        if math.isnan(self.max_drift):
+            raise OptionError("--max-drift must be a number, not nan.")
         if self.calibrate and precision != "int8":
-            raise InputError("--calibrate goes with --precision int8.")
+            raise OptionError("--calibrate goes with --precision int8.")
 
 
 @dataclass(frozen=True)
@@ -138,6 +170,9 @@ class DeviceOptions:
         str, Option(help="auto is fp16 on a GPU and fp32 on the CPU."), AutoOr(all_precisions)
     ] = "auto"
 
+    def __post_init__(self) -> None:
+        parse_device(self.device)
+
 
 @dataclass(frozen=True)
 class RunOptions(CalibrationOptions, DeviceOptions):
@@ -145,17 +180,22 @@ class RunOptions(CalibrationOptions, DeviceOptions):
 
     threads: Annotated[int | None, Option(min=1, help="CPU threads, for each worker under Ray.")] = None
     window: Annotated[
-        int | None, Option(help="Window mode: read each frame from the W frames around it.")
+        int | None, Option(help="Window mode: read each frame from the W frames around it; 0 streams.")
     ] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check(self.precision)
+        if self.window:
+            check_window(self.window)
 
     def launcher(self) -> Launcher:
         """What starts a model with these options."""
-        self.check(self.precision)
         return Launcher(
             self.backend,
             self.device,
             self.precision,
-            self.window,
+            self.window or None,
             self.threads,
             self.calibrate or (),
             self.max_drift,

@@ -42,7 +42,7 @@ def verify(
     model: Model
     if checkpoint and source.model:
         model = prepare(source.model, size=source.size)
-        source.check_labels(model)
+        source.check_classifier_options(model)
         reference = verification.prepare_reference(
             model, checkpoint, conf=source.conf, pooling=source.pooling
         )
@@ -51,7 +51,7 @@ def verify(
         reference = verification.as_reference(given, source.size)
         model = reference
     all_agree = True
-    with launcher.open_any(model, settings, source.read_labels(), allow_untrained=True) as opened:
+    with launcher.open_any(model, settings, source.training_facts(), allow_untrained=True) as opened:
         for result in verification.verify(opened, reference, clips or [], settings):
             print(_describe(result, opened.precision))
             all_agree &= result.agrees

@@ -5,22 +5,23 @@ from pathlib import Path
 
 from signrt.export.formats import Prepared
 from signrt.export.labels import ask_for_labels
-from signrt.export.onnx.writer import copy_bundle, store_labels
+from signrt.export.onnx.writer import copy_bundle, store_facts
 from signrt.runtime.backends.choice import parse_device
 from signrt.runtime.backends.tensorrt.engine_cache import EngineBuilder
 from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.errors import InputError
+from signrt.runtime.model.training import TrainingFacts
 
 
 def write_bundle(
-    model: Prepared, folder: Path | None, labels: Sequence[str] | None, precisions: Sequence[str]
+    model: Prepared, folder: Path | None, facts: TrainingFacts, precisions: Sequence[str]
 ) -> Bundle:
     """Export a checkpoint, or copy a bundle.
 
     Args:
         model: What `prepare` returned.
         folder: Where to write. None means engines/NAME for a checkpoint, and leaves a bundle where it is.
-        labels: A classifier's class names, to store in the manifest.
+        facts: A classifier's class names and order of keypoints, to store in the manifest.
         precisions: What to export a checkpoint in. If there are none, it gets those that "auto" uses.
 
     Returns:
@@ -30,8 +31,8 @@ def write_bundle(
         bundle = model if folder is None else copy_bundle(model, folder)
     else:
         bundle = model.export(folder or Path("engines") / model.path.stem, *precisions)
-    if labels is not None:
-        bundle = store_labels(bundle, labels)
+    if facts != TrainingFacts():
+        bundle = store_facts(bundle, facts)
     ask_for_labels(bundle.info)
     return bundle
 

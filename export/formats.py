@@ -14,7 +14,8 @@ from signrt.export.models.exportable import PathLike
 from signrt.export.models.keras.config import HDF5_MAGIC
 from signrt.export.models.mict_ranet.checkpoint import Checkpoint
 from signrt.runtime.bundle.bundle import Bundle
-from signrt.runtime.errors import InputError
+from signrt.runtime.errors import InputError, OptionError
+from signrt.runtime.files.lfs import refuse_lfs_pointer
 from signrt.runtime.model.families import ALPHABET, GESTURES, GLOVES, KEYPOINTS, MICT_RANET, register_family
 from signrt.runtime.model.family import Family, SpellerFamily
 
@@ -56,6 +57,7 @@ def find_format(path: Path) -> CheckpointFormat:
     """The row of the table that matches this file."""
     if not path.is_file():
         raise InputError(f"{path} does not exist; expected a checkpoint file or a bundle folder.")
+    refuse_lfs_pointer(path)
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
     return next(row for row in FORMATS if row.matches(head))
@@ -88,11 +90,11 @@ def prepare(
         if name in checkpoint_format.options:
             continue
         if name == "size":
-            raise InputError(
+            raise OptionError(
                 f"{path} is {checkpoint_format.title}, which fixes its own input size. Leave out --size."
             )
         titles = " and ".join(row.title for row in FORMATS if name in row.options)
-        raise InputError(f"--{name} is for {titles}; {path} is not that.")
+        raise OptionError(f"--{name} is for {titles}; {path} is not that.")
     return checkpoint_format.open(path, **given)
 
 
@@ -106,9 +108,9 @@ def prepare_speller(path: Path, size: int | None, conf: Path | None) -> Prepared
 def _bundle(path: Path, size: int | None, is_configured: bool) -> Bundle:
     bundle = Bundle(path)
     if is_configured:
-        raise InputError(f"{path} is a bundle, whose configuration was fixed when it was exported.")
+        raise OptionError(f"{path} is a bundle, whose configuration was fixed when it was exported.")
     if size not in (None, bundle.info.input_size):
-        raise InputError(
+        raise OptionError(
             f"{path} was exported for {bundle.info.input_size} px. Export the checkpoint again with --size {size}."
         )
     return bundle

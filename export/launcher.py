@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from signrt.export.labels import ask_for_labels, takes_labels
+from signrt.export.labels import ask_for_labels, is_classifier, takes_labels
 from signrt.export.onnx.int8 import MAX_DRIFT, calibrate, supports_int8
 from signrt.runtime import Classifier, Recognizer, Settings
 from signrt.runtime.apps.archive.cluster import Cluster
@@ -14,6 +14,8 @@ from signrt.runtime.apps.interpreter.live_model import LiveModel
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.backends.choice import OpenedBackend, recheck_backend
 from signrt.runtime.backends.contract import Model
+from signrt.runtime.errors import InputError
+from signrt.runtime.model.training import TrainingFacts
 
 log = logging.getLogger(__name__)
 
@@ -45,19 +47,21 @@ class Launcher:
         log.info("Using %s", recognizer.description)
         return recognizer
 
-    def open_classifier(self, model: Model, labels: Sequence[str] | None) -> Classifier:
-        """Load a model that names signs, with these names for its classes if there are any."""
-        classifier = Classifier(model, labels=labels, **self._arguments())
+    def open_classifier(self, model: Model, facts: TrainingFacts) -> Classifier:
+        """Load a model that names signs, with what its user knows of its training."""
+        if not is_classifier(model):
+            raise InputError(model.family.how_to_run)
+        classifier = Classifier(model, labels=facts.labels, keypoints=facts.keypoints, **self._arguments())
         log.info("Using %s", classifier.description)
         ask_for_labels(classifier.info)
         return classifier
 
     def open_any(
-        self, model: Model, settings: Settings, labels: Sequence[str] | None, allow_untrained: bool = False
+        self, model: Model, settings: Settings, facts: TrainingFacts, allow_untrained: bool = False
     ) -> Recognizer | Classifier:
         """Load a model of any family, in the class that runs it."""
         if takes_labels(model.family):
-            return self.open_classifier(model, labels)
+            return self.open_classifier(model, facts)
         return self.open_recognizer(model, settings, allow_untrained)
 
     def open_runner(self, model: Model, settings: Settings, ray: str | None) -> Recognizer | Cluster:
@@ -68,7 +72,7 @@ class Launcher:
         log.info("Using %s", cluster.description)
         return cluster
 
-    def open_live(self, model: Model, settings: Settings, labels: Sequence[str] | None) -> LiveModel:
+    def open_live(self, model: Model, settings: Settings, facts: TrainingFacts) -> LiveModel:
         """Load a model for a live app, whose user can change its window or calibrate INT8 later.
 
         A `window` of 0 streams. None streams too, unless that lags and the machine keeps up with a window.
@@ -78,7 +82,7 @@ class Launcher:
         def reopen(window: int | None, int8: bool) -> Recognizer | Classifier:
             launcher = replace(self, backend="auto", precision="int8") if int8 else self
             return replace(launcher, window=window).open_any(
-                model.bundle("int8") if int8 else model, unmirrored, labels
+                model.bundle("int8") if int8 else model, unmirrored, facts
             )
 
         def calibrate_on(frames: Pixels) -> None:

@@ -1,7 +1,9 @@
 """The Python API of the classifiers."""
 
 import weakref
+from collections import deque
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,7 +14,7 @@ from signrt.runtime.media.frames import checked_pixels
 from signrt.runtime.media.opening import Input
 from signrt.runtime.model.families import find_family
 from signrt.runtime.model.family import ClassifierFamily
-from signrt.runtime.model.labels import with_labels
+from signrt.runtime.model.training import TrainingFacts
 from signrt.runtime.pipeline.sampling import Sample, sample_input
 from signrt.runtime.preprocess.crop import cropped
 from signrt.runtime.preprocess.keypoints import Tracker, checked_keypoints
@@ -20,12 +22,17 @@ from signrt.runtime.results import Prediction
 from signrt.runtime.settings import DEFAULTS, Crop, Settings
 from signrt.runtime.temporal.tables import sliding_plan
 
+NO_HAND = "no hand was found"
+
 
 class Classifier(LoadedModel):
     """A loaded model that names one sign or gesture. Threads may share it.
 
     Args:
         labels: The names of its classes, in the order of training. Without them it uses the bundle's, or numbers.
+        keypoints: For a model of keypoints, the parts of a frame in the order of training, such as
+            "left,right,pose". Without them it uses the bundle's. Pictures cannot be read until they are known,
+            unless the model takes all 1,662 of Holistic's values.
 
     The other arguments, and the attributes, are those of `LoadedModel`. No classifier has a window mode.
     """
@@ -37,6 +44,7 @@ class Classifier(LoadedModel):
         model: ModelSource,
         *,
         labels: Sequence[str] | None = None,
+        keypoints: str | Sequence[str] | None = None,
         backend: str = "auto",
         device: str = "auto",
         precision: str = "auto",
@@ -57,7 +65,7 @@ class Classifier(LoadedModel):
         )
         self.family = find_family(self.info.family).require(ClassifierFamily)
         try:
-            self.info = self.info if labels is None else with_labels(self.info, labels)
+            self.info = TrainingFacts(labels, keypoints).added_to(self.info)
         except BaseException:
             self.close()
             raise
@@ -66,8 +74,9 @@ class Classifier(LoadedModel):
         """Name the sign in one input.
 
         Args:
-            source: The path of a video, a folder of frames, a picture or a .npy file of keypoints; or, in
-                memory, RGB uint8 [frames, height, width, 3] or [height, width, 3], or floats [frames, values].
+            source: The path of a video, a folder of frames, a picture, a .npy file of keypoints or a folder
+                with one for each frame; or, in memory, RGB uint8 [frames, height, width, 3] or
+                [height, width, 3], or floats [frames, values].
             settings: Its `crop`, `mirror` and `hues` apply.
 
         Returns:
@@ -94,7 +103,7 @@ class Classifier(LoadedModel):
         except IndexError:
             tracker = None
         if tracker is None or not tracker.is_alive:
-            tracker = Tracker(self.info.input_size)
+            tracker = Tracker(self.info.keypoint_layout)
             self._trackers.append(tracker)
         tracker.begins_clip = True
         weakref.finalize(borrower, self._idle_trackers.append, tracker)
@@ -103,7 +112,7 @@ class Classifier(LoadedModel):
     def close(self) -> None:
         """Release the model and stop any MediaPipe processes."""
         super().close()
-        while self._trackers:
+        while self._trackers and not self._is_inherited:
             self._trackers.pop().close()
 
 
@@ -119,7 +128,7 @@ class Preparer:
         info = self._classifier.info
         prepare = self._classifier.family.prepare
         if prepare is None and isinstance(frame, np.ndarray) and frame.ndim == 1:
-            return np.array(checked_keypoints(frame[None], info.input_size, "Keypoints")[0], np.float32)
+            return np.array(checked_keypoints(frame[None], info.keypoint_layout, "Keypoints")[0], np.float32)
         region = cropped(
             checked_pixels(frame), self._usual_crop if settings.crop == "auto" else settings.crop
         )
@@ -138,6 +147,7 @@ class SignStream:
         self._classifier = classifier
         self._settings = settings
         self._frames = 0
+        self._hands_in_window: deque[bool] = deque(maxlen=classifier.info.span)
         self._stream_state = classifier._backend.new_stream_state()
         self._prepare = Preparer(classifier, classifier.family.live_settings.crop)
 
@@ -150,6 +160,7 @@ class SignStream:
         Returns:
             The prediction for the latest `info.span` frames, or None until there are that many.
         """
+        self._classifier._check_open()  # A forked child must not write to its parent's MediaPipe.
         return self.advance([self._prepare(frame, self._settings)], "<stream>", self._frames + 1)
 
     def advance(self, frames: Sequence[Values], name: str, length: int) -> Prediction | None:
@@ -160,6 +171,14 @@ class SignStream:
         chunk = Chunk(frames, plan, [True] * plan.outputs, lambda: np.empty((plan.outputs, 0), np.uint8))
         scores = self._stream_state.submit(chunk)().checked(name)
         self._frames += len(frames)
+        family = self._classifier.family
+        reads_keypoints = family.prepare is None
+        if reads_keypoints:
+            self._hands_in_window.extend(map(info.keypoint_layout.has_hand, frames))
         if not plan.outputs:
             return None
-        return self._classifier.family.predict(name, length, scores.probabilities[0], info.classes)
+        prediction = family.predict(name, length, scores.probabilities[0], info.classes)
+        if reads_keypoints and not any(self._hands_in_window):
+            # A model that was trained on signs alone is often sure of one when it is given nothing.
+            return replace(prediction, verdict="none", reason=NO_HAND)
+        return prediction

@@ -68,6 +68,7 @@ class Transcript:
         frames: How many frames have been decoded.
         letters: The characters of `text`, with their times.
         probabilities: [frames, classes], in a final result under `Settings(keep_probabilities=True)`.
+        lost_frames: The time, in seconds, of each frame of a damaged video that could not be decoded.
     """
 
     source: str
@@ -75,11 +76,16 @@ class Transcript:
     frames: int
     letters: tuple[Letter, ...]
     probabilities: Values | None = field(default=None, compare=False, repr=False)
+    lost_frames: tuple[float, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """The transcript as JSON holds it, without the probabilities."""
         letters = [letter.to_dict() for letter in self.letters]
-        return {"source": self.source, "text": self.text, "frames": self.frames, "letters": letters}
+        record = {"source": self.source, "text": self.text, "frames": self.frames, "letters": letters}
+        if self.lost_frames:
+            times = [round(time, 3) for time in self.lost_frames]
+            record["lost_frames"] = {"count": len(times), "times": times}
+        return record
 
 
 class UnreadableSource(InputError):
@@ -118,6 +124,7 @@ class Prediction:
         verdict: Whether that class is likely enough to count as the answer, by its family's thresholds.
         classes: The name of every class.
         probabilities: One for each of `classes`.
+        reason: Why the verdict is "none" whatever the probabilities are, such as "no hand was found"; or empty.
     """
 
     source: str
@@ -126,6 +133,7 @@ class Prediction:
     verdict: Verdict
     classes: tuple[str, ...] = field(repr=False)
     probabilities: Values = field(compare=False, repr=False)
+    reason: str = ""
 
     @property
     def text(self) -> str:
@@ -144,6 +152,7 @@ class Prediction:
             "source": self.source,
             "text": self.text,
             "verdict": self.verdict,
+            **({"reason": self.reason} if self.reason else {}),
             "frames": self.frames,
             "top": top,
         }

@@ -18,8 +18,8 @@ from signrt.runtime.errors import InputError
 from signrt.runtime.files.schema import NewerFormatError
 from signrt.runtime.files.storage import cache_folder, changes, locked, write_atomically
 from signrt.runtime.model.info import ModelInfo
-from signrt.runtime.model.labels import with_labels
 from signrt.runtime.model.signature import Signature
+from signrt.runtime.model.training import TrainingFacts
 
 log = logging.getLogger(__name__)
 CONTENT_FILE = re.compile(r"(backbone|step|answers)-(fp32|fp16|int8)-[0-9a-f]{12}\.(onnx|npz)")
@@ -73,7 +73,7 @@ def update_bundle(
     export: Export,
     make_answers: Callable[[], bytes] | None = None,
 ) -> Bundle:
-    """Export what is missing or stale. What the user added, INT8 and labels, stays while the model does.
+    """Export what is missing or stale. What the user added, INT8 and `TrainingFacts`, stays while the model does.
 
     Args:
         folder: The bundle's folder, which need not exist.
@@ -125,11 +125,11 @@ def copy_bundle(bundle: Bundle, folder: Path) -> Bundle:
         return Bundle(folder)
 
 
-def store_labels(bundle: Bundle, labels: Sequence[str]) -> Bundle:
-    """Name a classifier's classes in its manifest. Its graphs do not depend on them."""
+def store_facts(bundle: Bundle, facts: TrainingFacts) -> Bundle:
+    """Keep a classifier's labels or order of keypoints in its manifest. Its graphs do not depend on them."""
     with locked(bundle.folder):
         manifest = Bundle(bundle.folder).manifest
-        write_files(bundle.folder, replace(manifest, model=with_labels(manifest.model, labels)), [])
+        write_files(bundle.folder, replace(manifest, model=facts.added_to(manifest.model)), [])
     return Bundle(bundle.folder)
 
 

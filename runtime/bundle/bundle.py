@@ -7,6 +7,7 @@ from pathlib import Path
 from signrt.runtime.bundle.known_answers import KnownAnswers
 from signrt.runtime.bundle.manifest import AnswersEntry, FileEntry, GraphEntry, Manifest
 from signrt.runtime.errors import InputError
+from signrt.runtime.files.lfs import refuse_lfs_pointer
 from signrt.runtime.files.storage import file_sha256
 from signrt.runtime.model.families import find_family
 from signrt.runtime.model.family import Family
@@ -40,6 +41,7 @@ class Bundle:
             raise InputError(
                 f"{self.folder} is not a bundle: there is no {path}. `signrt export` writes one."
             )
+        refuse_lfs_pointer(path)
         self.manifest = Manifest.from_json(path.read_bytes(), str(path))
         self.info = self.manifest.model
         self._intact: set[str] = set()
@@ -111,6 +113,7 @@ class Bundle:
         """The entry's path, or an InputError if its file is missing or damaged."""
         path = self.folder / entry.file
         if not self.is_intact(entry):
+            refuse_lfs_pointer(path)
             raise InputError(f"{path} is missing or damaged. Copy the bundle again, or export it again.")
         return path
 

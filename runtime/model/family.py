@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, TypeVar
 
 from signrt.runtime.arrays import Pixels, Shape, Values
-from signrt.runtime.errors import InputError
+from signrt.runtime.errors import InputError, OptionError
 from signrt.runtime.model.info import FEATURE_STRIDE, ModelInfo
 from signrt.runtime.preprocess.classifier_inputs import Positions, evenly_spaced
 from signrt.runtime.results import Prediction, Verdict
@@ -159,11 +159,16 @@ class ClassifierFamily(Family):
             raise ValueError(f"frame_shape does not suit the family {self.name}")
         if not info.span:
             raise ValueError("span must be at least 1")
+        if info.keypoints:
+            try:
+                info.keypoint_layout.check()
+            except InputError as error:
+                raise ValueError(f"keypoints does not suit the model. {error}".rstrip(".")) from error
 
     def check_options(self, window: int | None, precision: str) -> None:
         """There is no window mode and no INT8."""
         if window is not None or precision == "int8":
-            raise InputError("Window mode and INT8 are for MiCT-RANet alone.")
+            raise OptionError("Window mode and INT8 are for MiCT-RANet alone.")
 
     def layouts(self, info: ModelInfo, window: int | None, fixed_shapes: bool) -> tuple[ChunkLayout, ...]:
         """One for a live frame, and one for a whole clip."""

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from signrt.runtime.preprocess.keypoint_layout import KeypointLayout
+
 Positive = Annotated[int, Meta(ge=1)]
 FEATURE_STRIDE = 16  # Pixels on a side of one cell of MiCT-RANet's feature map.
 
@@ -24,6 +26,7 @@ class ModelInfo:
         std: What they then divide each colour by.
         family: The name of the model's family.
         span: How many frames a classifier reads for one prediction; 0 if a clip may have any length.
+        keypoints: The parts of the body in a frame of keypoints, in order; empty if the user has not said.
     """
 
     architecture: str
@@ -36,6 +39,7 @@ class ModelInfo:
     std: tuple[float, ...] = ()
     family: str = "mict-ranet"
     span: Annotated[int, Meta(ge=0)] = 0
+    keypoints: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         # A model with a fixed span has its whole input shape in its architecture.
@@ -45,6 +49,11 @@ class ModelInfo:
     def input_size(self) -> int:
         """A square picture's side, or the number of keypoint values."""
         return self.frame_shape[0]
+
+    @property
+    def keypoint_layout(self) -> KeypointLayout:
+        """For a model that reads keypoints, what one frame holds."""
+        return KeypointLayout(self.input_size, self.keypoints)
 
     @property
     def look_ahead(self) -> int:

@@ -15,7 +15,7 @@ from signrt.runtime.media.opening import Input, open_source
 from signrt.runtime.model.family import ClassifierFamily
 from signrt.runtime.model.info import ModelInfo
 from signrt.runtime.preprocess.classifier_inputs import Positions
-from signrt.runtime.preprocess.keypoints import checked_keypoints, read_keypoints
+from signrt.runtime.preprocess.keypoints import checked_keypoints, list_keypoint_files, read_keypoints
 from signrt.runtime.settings import Settings
 
 Prepare = Callable[[Pixels, Settings], Values]
@@ -47,10 +47,11 @@ def sample_input(
     if path is not None and not path.exists():
         raise InputError(f"{name} does not exist.")
     is_array = isinstance(given, np.ndarray)
-    if family.prepare is None and (suffix == ".npy" or (is_array and given.dtype != np.uint8)):
-        rows = checked_keypoints(given if path is None else read_keypoints(path), info.input_size, name)
+    is_keypoints = suffix == ".npy" or (family.prepare is None and _is_keypoint_folder(path))
+    if family.prepare is None and (is_keypoints or (is_array and given.dtype != np.uint8)):
+        rows = checked_keypoints(given if path is None else read_keypoints(path), info.keypoint_layout, name)
         return Sample(name, len(rows), _blend(rows, family.sample(len(rows), info.span)))
-    if suffix == ".npy":
+    if is_keypoints:
         raise InputError(f"{name} would hold keypoints, but this model reads pictures.")
     picture = None
     if path is not None and path.is_file():
@@ -71,6 +72,16 @@ def sample_input(
             f"{name} is one picture, but this model reads a clip: a video or a folder of frames."
         )
     return Sample(name, 1, [prepare(picture, settings)])
+
+
+def _is_keypoint_folder(path: Path | None) -> bool:
+    if path is None or not path.is_dir() or not list_keypoint_files(path):
+        return False
+    from signrt.runtime.media.pictures import SUFFIXES
+
+    if any(file.suffix.lower() in SUFFIXES and not file.name.startswith(".") for file in path.iterdir()):
+        raise InputError(f"{path} has both pictures and .npy files. Keep each kind in a folder of its own.")
+    return True
 
 
 def _sample_clip(

@@ -244,7 +244,7 @@ def test_a_bundle_keeps_its_labels_and_needs_neither_keras_nor_torch(small, sign
     )
     labels.write_text("label\na\nb\nc\n")
     signrt("export", "-m", folder, "--labels", labels).refused("3 classes", "4 labels")
-    labels.write_text("0,a\n1,b\n2,c\n")
+    labels.write_text("x,a\ny,b\nz,c\n")
     signrt("export", "-m", folder, "--labels", labels).refused("line 1", "2 columns")
 
 

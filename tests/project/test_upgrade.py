@@ -117,6 +117,23 @@ def test_a_classifier_s_bundle_opens_whole(released, signrt, small, video, tmp_p
     assert [entry["label"] for entry in now["top"]] == [entry["label"] for entry in before["top"]]
 
 
+def test_a_keypoint_bundle_reads_its_own_width_and_takes_an_order(released, signrt, small, tmp_path):
+    folder = tmp_path / "bundle"
+    released.signrt(
+        "export", "-m", small["keypoints"].path, "-o", folder, cache=tmp_path / "cache"
+    ).succeeded()
+    assert_opens_whole(folder)
+    for width in (258, 1662):
+        np.save(tmp_path / f"{width}.npy", np.random.default_rng(0).random((9, width)))
+    assert_same_probabilities(released, signrt, tmp_path, "classify", tmp_path / "258.npy", "-m", folder)
+    command = ["classify", tmp_path / "1662.npy", "-m", folder, "--probs"]
+    released.signrt(*command, tmp_path / "before.npy", cache=tmp_path / "cache").succeeded()
+    signrt(*command, tmp_path / "now.npy").refused("--keypoints")
+    signrt("export", "-m", folder, "--keypoints", "pose,left,right").succeeded()
+    signrt(*command, tmp_path / "now.npy").succeeded()
+    assert_close(np.load(tmp_path / "now.npy"), np.load(tmp_path / "before.npy"), 1e-4)
+
+
 def test_a_recording_opens_whole(released, signrt, old, video, clip, tmp_path):
     released.python(RECORD, old.bundle, video, tmp_path / "recordings", cache=tmp_path / "cache").succeeded()
     (folder,) = (tmp_path / "recordings").iterdir()

@@ -138,12 +138,23 @@ def _layer(stored: Any, is_old: bool) -> Layer:
     options = {name: config[name] for name in (*OPTIONS[kind], "trainable") if name in config}
     for name in options.keys() & {"activation", "recurrent_activation"}:
         if options[name] not in ACTIVATIONS:
-            raise InputError(f"it has an activation other than {', '.join(ACTIVATIONS)}.")
+            raise InputError(
+                f"it has a {kind} layer with {name}={_activation_name(options[name])!r}, "
+                f"an activation other than {', '.join(ACTIVATIONS)}."
+            )
         if is_old and options[name] == "hard_sigmoid":
             options[name] = OLD_HARD_SIGMOID
     if "axis" in config:
         options["axis"] = config["axis"][0] if isinstance(config["axis"], list) else config["axis"]
     return Layer(kind, options)
+
+
+def _activation_name(stored: Any) -> str:
+    """Keras stores its own activations by name, and other functions and layers as objects."""
+    if not isinstance(stored, dict):
+        return str(stored)
+    config = stored.get("config")
+    return config if isinstance(config, str) else str(stored.get("class_name"))
 
 
 def _inner(config: Any, is_old: bool) -> list[Layer]:
@@ -172,7 +183,8 @@ def _family(root: Layer, shape: tuple[int, ...]) -> Family:
     kinds = {layer.kind for layer in layers}
     last = layers[-1]
     if last.options.get("activation") != "softmax":
-        raise InputError("it does not end in a softmax, so it is none of the known classifiers.")
+        ending = last.options.get("activation", last.kind)
+        raise InputError(f"it ends in {ending} and not in a softmax, so it is none of the known classifiers.")
     if len(shape) == 2 and "LSTM" in kinds:
         return KEYPOINTS
     if shape[3:] == (1,) and kinds >= {"Conv2D", "LSTM"}:

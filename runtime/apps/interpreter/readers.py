@@ -106,12 +106,14 @@ class SignReader:
         self._last_label: str | None = None
 
     def push(self, picture: Pixels, time: float) -> tuple[Letters, Details]:
-        """As `Reader.push`. The details are `look_ahead_ms`, `sign` and `probabilities`."""
+        """As `Reader.push`. The details are `look_ahead_ms`, `sign`, `probabilities` and any `reason`."""
         prediction = self._stream.push(picture)
         if prediction is None:
             return (), {}
         probabilities = prediction.probabilities.astype(float).round(3).tolist()
         details = {"look_ahead_ms": 0, "sign": prediction.text, "probabilities": probabilities}
+        if prediction.reason:
+            details["reason"] = prediction.reason
         return self._caption(prediction, time), details
 
     def _caption(self, prediction: Prediction, time: float) -> Letters:

@@ -156,6 +156,7 @@ class Reading(Reply, tag="reading"):
     probabilities: list[float] | UnsetType = UNSET
     attention: list[int] | UnsetType = UNSET
     sign: str | UnsetType = UNSET
+    reason: str | UnsetType = UNSET
     calibration_left: float | UnsetType = UNSET
 
 

@@ -11,8 +11,8 @@ from signrt.runtime import Classifier, Settings
 from tests.helpers.support import assert_close, write_video
 
 
-def sampled(model, source, **settings):
-    with Classifier(model, backend="torch", device="cpu") as classifier:
+def sampled(model, source, keypoints=None, **settings):
+    with Classifier(model, keypoints=keypoints, backend="torch", device="cpu") as classifier:
         return np.stack(classifier.sample(source, Settings(**settings)).frames)
 
 
@@ -65,5 +65,5 @@ def test_alphabet_pictures_are_standardised_rgb(small):
 def test_keypoints_are_evenly_spaced_and_cut_to_the_model_s_width(small):
     whole = np.random.default_rng(0).random((11, 1662))
     expected = np.hstack([whole[:, :132], whole[:, 1536:]])[[0, 3, 6, 10]]
-    assert_close(sampled(small["keypoints"], whole), expected, 1e-7)
+    assert_close(sampled(small["keypoints"], whole, "pose,left,right"), expected, 1e-7)
     assert_close(sampled(small["keypoints"], expected[None]), expected, 1e-7)

@@ -18,7 +18,8 @@ from tests.helpers.support import assert_close, run_process, write_video
 )
 def test_without_mediapipe_the_set_up_is_given(python, cause, small, signrt, video, monkeypatch):
     monkeypatch.setenv("SIGNRT_MEDIAPIPE", sys.executable if python is None else python)
-    signrt("classify", video, "-m", small["keypoints"].path).refused(cause, "pip install mediapipe==0.10.21")
+    model = ["-m", small["keypoints"].path, "--keypoints", "pose,left,right"]
+    signrt("classify", video, *model).refused(cause, "pip install mediapipe==0.10.21")
 
 
 HOLISTIC = """
@@ -44,7 +45,8 @@ def test_keypoints_come_from_the_real_mediapipe(mediapipe, reference, hand, sign
     ).succeeded()
     expected = np.load(tmp_path / "keypoints.npy")
     assert (expected[:, :132].any(), expected[:, 132:].any()) == (True, True)  # It found a pose and a hand.
-    with Classifier(prepare(tmp_path / "model.keras"), backend="torch", device="cpu") as classifier:
+    model = prepare(tmp_path / "model.keras")
+    with Classifier(model, keypoints="pose,left,right", backend="torch", device="cpu") as classifier:
         for _ in range(2):  # One process serves both, and forgets the first clip.
             assert_close(np.stack(classifier.sample(reference / "hand.mkv").frames), expected, 1e-6)
         assert len(classifier._trackers) == 1
@@ -52,6 +54,8 @@ def test_keypoints_come_from_the_real_mediapipe(mediapipe, reference, hand, sign
 
 def test_keypoints_live_from_a_file(mediapipe, small, signrt, clip, tmp_path):
     source = write_video(tmp_path / "a.mkv", clip[:8], rate=4)
-    out = signrt("webcam", "-m", small["keypoints"].path, "--source", source, "--headless").succeeded().out
+    model = ["-m", small["keypoints"].path, "--keypoints", "pose,left,right"]
+    out = signrt("webcam", *model, "--source", source, "--headless").succeeded().out
     *_, last, final = map(json.loads, out.splitlines())
     assert ("sign" in last, final["final"]) == (True, True)
+    assert (last["reason"], final["text"]) == ("no hand was found", "")

@@ -86,7 +86,8 @@ function onReading(reading) {
   countDrops(Math.max((reading.dropped ?? 0) - dropped, 0));
   if (reading.probabilities) bars.show(reading.probabilities);
   if (reading.attention) picture.setAttention(reading.attention, state.settings.mirror);
-  byId("sign").textContent = reading.sign === "" ? "No sign" : (reading.sign ?? "Watching…");
+  const noSign = reading.reason ? `No sign: ${reading.reason}` : "No sign";
+  byId("sign").textContent = reading.sign === "" ? noSign : (reading.sign ?? "Watching…");
   const left = Math.ceil(reading.calibration_left);
   if (left >= 0) notify(left > 1 ? `Keep fingerspelling: ${left} s to go.` : "Calibrating; this takes a moment…");
   const total = sentAt.has(reading.time) ? performance.now() - sentAt.get(reading.time) : reading.runtime_ms;

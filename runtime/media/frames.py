@@ -1,7 +1,7 @@
 """Frames, their sources and their rate."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,8 @@ import numpy as np
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError
 from signrt.runtime.settings import Crop, Settings, check_picture_size
+
+MAX_HELD_FRAMES = 8  # Bounds the memory of frames that share a time and wait for a later one.
 
 
 class Frame(NamedTuple):
@@ -20,12 +22,16 @@ class Frame(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
-    """`crop` and `settings` take the place of the caller's."""
+    """`crop` and `settings` take the place of the caller's.
+
+    `lost` receives the time of each frame that could not be decoded, as `frames` is read.
+    """
 
     name: str
     frames: Iterable[Frame]
     crop: Crop | None = None
     settings: Settings | None = None
+    lost: list[float] = field(default_factory=list)
 
     def effective(self, settings: Settings) -> Settings:
         """The settings that this source is read with, given the caller's."""
@@ -44,21 +50,62 @@ def checked_pixels(frame: object) -> Pixels:
     return frame
 
 
+def describe_loss(name: str, times: Sequence[float]) -> str:
+    """A sentence that says how many frames of a video were lost, and where, given their sorted times."""
+    if len(times) == 1:
+        return f"{name} is damaged: 1 frame was lost, at {times[0]:.2f} s."
+    return f"{name} is damaged: {len(times):,} frames were lost, from {times[0]:.2f} s to {times[-1]:.2f} s."
+
+
 class RateLimit:
     """Chooses, by timestamp, at most `fps` evenly spaced frames a second."""
 
     JITTER = 0.4  # Of a period. Under a half, so that twice the rate keeps exactly every other frame.
+    NEAREST = (
+        0.6  # Of the gap between frames. A frame that is earlier gives way to the next, which is nearer.
+    )
     DRIFT = 0.05  # Less lateness is not made up for, so that 59.94 counts as twice 30. Nor is a gap.
 
     def __init__(self, fps: float) -> None:
         self._period = 1 / fps if fps else 0.0
         self._due = -np.inf
+        self._previous = -np.inf
 
     def admits(self, time: float) -> bool:
         """Whether to keep the next frame, whose timestamp is `time` seconds."""
-        if self._period and time < self._due - self.JITTER * self._period:
+        tolerance = min(self.JITTER * self._period, self.NEAREST * (time - self._previous))
+        self._previous = time
+        if self._period and time < self._due - tolerance:
             return False
         late = time - self._due
         catches_up = self.DRIFT * self._period < late < (1 - self.JITTER) * self._period
         self._due = (self._due if catches_up or late < 0 else time) + self._period
         return True
+
+
+def at_most(fps: float, frames: Iterable[Frame]) -> Iterator[Frame]:
+    """The frames that a `RateLimit` keeps, where those that share a time count as spread up to the next."""
+    limit = RateLimit(fps)
+    time = -np.inf
+    spacing = 1 / fps if fps else 0.0
+    repeats: list[Frame] = []
+
+    def kept_repeats() -> list[Frame]:
+        return [frame for count, frame in enumerate(repeats, 1) if limit.admits(time + count * spacing)]
+
+    try:
+        for frame in frames:
+            if frame.time == time and len(repeats) < MAX_HELD_FRAMES:
+                repeats.append(frame)
+                continue
+            if frame.time > time > -np.inf:
+                spacing = (frame.time - time) / (len(repeats) + 1)
+            yield from kept_repeats()
+            repeats.clear()
+            time = frame.time
+            if limit.admits(time):
+                yield frame
+    except InputError:
+        yield from kept_repeats()
+        raise
+    yield from kept_repeats()

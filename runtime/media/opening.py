@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -11,7 +12,8 @@ import numpy as np
 
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError
-from signrt.runtime.media.frames import Frame, RateLimit, Source, checked_pixels
+from signrt.runtime.files.storage import check_exists
+from signrt.runtime.media.frames import Frame, Source, at_most, checked_pixels
 from signrt.runtime.media.recording import is_recording, read_recording
 from signrt.runtime.preprocess.crop import to_model_square
 from signrt.runtime.settings import Settings
@@ -29,7 +31,7 @@ def open_source(given: Input, settings: Settings, window: int | None = None) -> 
     if isinstance(given, str | os.PathLike) and is_recording(Path(given)):
         return _recording(os.fspath(given), settings, window)
     if isinstance(given, str | os.PathLike):
-        return Source(os.fspath(given), _file_frames(Path(given), settings))
+        return _file_source(os.fspath(given), Path(given), settings)
     return Source("<frames>", _array_frames(given, settings))
 
 
@@ -38,7 +40,7 @@ def load_squares(given: Input, settings: Settings, size: int, limit: int) -> tup
     source = open_source(given, settings)
     settings = source.effective(settings)
     squares = [
-        to_model_square(frame.load(), settings.crop, size, settings.mirror)
+        to_model_square(frame.load(), settings.crop, size, settings.mirror, source.name)
         for frame in islice(source.frames, limit)
     ]
     if not squares:
@@ -47,37 +49,42 @@ def load_squares(given: Input, settings: Settings, size: int, limit: int) -> tup
 
 
 def _recording(name: str, settings: Settings, window: int | None) -> Source:
-    def failing(error: InputError) -> Iterator[Frame]:
+    def failing(error: Exception) -> Iterator[Frame]:
         yield from ()
         raise error
 
     try:
         recording = read_recording(Path(name))
-    except InputError as error:
+    except (InputError, OSError) as error:
         return Source(name, failing(error))
-    if window is None and recording.window is not None:
-        log.warning("%s was recorded with --window %d, and is being read without it.", name, recording.window)
+    if window != recording.window:
+        log.warning(
+            "%s was recorded with --window %d, and is being read %s.",
+            name,
+            recording.window or 0,
+            "without it" if window is None else f"with --window {window}",
+        )
     replayed = settings.over(recording.settings)
-    return Source(name, _file_frames(recording.video, replayed), settings=replayed)
+    return replace(_file_source(name, recording.video, replayed), settings=replayed)
 
 
-def _file_frames(path: Path, settings: Settings) -> Iterator[Frame]:
+def _file_source(name: str, path: Path, settings: Settings) -> Source:
+    lost: list[float] = []
+    return Source(name, _file_frames(path, settings, lost), lost=lost)
+
+
+def _file_frames(path: Path, settings: Settings, lost: list[float]) -> Iterator[Frame]:
+    check_exists(path)
     # Imported here so that arrays, and with them the benchmarks, need neither PyAV nor Pillow.
     if path.is_dir():
-        from signrt.runtime.media.pictures import list_pictures, read_picture
+        from signrt.runtime.media.pictures import list_frames, read_picture
 
-        pictures = list_pictures(path)
-        if not pictures:
-            raise InputError(f"{path} holds no JPEG or PNG frames.")
-        for index, picture in enumerate(pictures):
+        for index, picture in enumerate(list_frames(path)):
             yield Frame(partial(read_picture, picture), index * settings.frame_period)
-    elif path.exists():
+    else:
         from signrt.runtime.media.video import read_video
 
-        limit = RateLimit(settings.fps)
-        yield from (frame for frame in read_video(path) if limit.admits(frame.time))
-    else:
-        raise InputError(f"{path} does not exist.")
+        yield from at_most(settings.fps, read_video(path, lost))
 
 
 def _array_frames(frames: Iterable[Pixels], settings: Settings) -> Iterator[Frame]:

@@ -1,6 +1,7 @@
 """What the pipeline remembers about one clip while its frames pass through the model."""
 
 from collections import deque
+from collections.abc import Sequence
 from time import perf_counter
 
 import numpy as np
@@ -20,6 +21,7 @@ class ClipState:
         name: What results and errors call the clip.
         settings: The settings that it is read with.
         workers: Prepares its frames and gives their priors.
+        lost: The times of the frames that its source could not decode.
         accepted: How many of its frames have gone towards the model.
         decoded: How many of those have come out and been searched.
         ended: Whether its last frame has been accepted.
@@ -27,10 +29,11 @@ class ClipState:
         decode_seconds: How long the latest `decode` took.
     """
 
-    def __init__(self, name: str, info: ModelInfo, settings: Settings) -> None:
+    def __init__(self, name: str, info: ModelInfo, settings: Settings, lost: Sequence[float] = ()) -> None:
         self.name = name
         self.settings = settings
         self.workers = FrameWorkers(info, settings)
+        self.lost = lost
         self.accepted = 0
         self.decoded = 0
         self.ended = False
@@ -58,7 +61,8 @@ class ClipState:
         spans = []
         for _ in probabilities:
             start = self._undecoded_times.popleft()
-            if self._undecoded_times:  # The last frame is taken to last as long as the one before it.
+            # The last frame, or one whose time the next repeats, lasts as long as the one before it.
+            if self._undecoded_times and self._undecoded_times[0] > start:
                 self._period = self._undecoded_times[0] - start
             spans.append((start, start + self._period))
         self._search.extend(probabilities, spans)
@@ -80,4 +84,4 @@ class ClipState:
         if self.settings.keep_probabilities and self.ended:
             probabilities = np.concatenate(self._probabilities)
         text = "".join([letter.char for letter in letters])
-        return Transcript(self.name, text, self.decoded, letters, probabilities)
+        return Transcript(self.name, text, self.decoded, letters, probabilities, tuple(self.lost))

@@ -73,14 +73,14 @@ class OfflinePipeline:
     def _start(self, sources: Iterable[Source]) -> Iterator[Event]:
         """Hand each frame to a worker. A source's fault is kept with its clip, so that the others go on."""
         for source in sources:
-            clip = ClipState(source.name, self._backend.info, source.effective(self._settings))
+            clip = ClipState(source.name, self._backend.info, source.effective(self._settings), source.lost)
             try:
                 is_empty = True
                 for frame in source.frames:
                     if clip.fault:
                         break
                     is_empty = False
-                    load_square = partial(self._square, clip.settings, frame)
+                    load_square = partial(self._square, clip, frame)
                     yield clip, clip.workers.start(self._pool, load_square, frame.time)
                 if is_empty:
                     raise InputError(f"{source.name} has no frames.")
@@ -88,8 +88,9 @@ class OfflinePipeline:
                 clip.fault = clip.fault or error
             yield clip, None
 
-    def _square(self, settings: Settings, frame: Frame) -> Pixels:
-        return to_model_square(frame.load(), settings.crop, self._backend.info.input_size, settings.mirror)
+    def _square(self, clip: ClipState, frame: Frame) -> Pixels:
+        size = self._backend.info.input_size
+        return to_model_square(frame.load(), clip.settings.crop, size, clip.settings.mirror, clip.name)
 
 
 def _ahead(events: Iterator[Event], count: int) -> Iterator[Event]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -104,6 +105,7 @@ def _sample_clip(
         raise InputError(f"{source.name}: {error}") from None
     needed = {*np.floor(positions), *np.ceil(positions)}
     settings = source.effective(settings)
+    frames = islice(frames, count)  # Stopping here keeps the second reading from warning of lost frames again.
     chosen = {index: prepare(frame.load(), settings) for index, frame in enumerate(frames) if index in needed}
     if len(chosen) < len(needed):
         raise InputError(f"{source.name} changed while it was being read.")

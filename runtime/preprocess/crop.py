@@ -22,8 +22,11 @@ def crop_box(crop: Crop, width: int, height: int) -> Box:
     return Box((width - side) // 2, (height - side) // 2, side, side)
 
 
-def cropped(picture: Pixels, crop: Crop) -> Pixels:
-    """The crop's rectangle, black where it lies outside the picture. The result may be a view of `picture`."""
+def cropped(picture: Pixels, crop: Crop, name: str = "") -> Pixels:
+    """The crop's rectangle, black where it lies outside the picture. The result may be a view of `picture`.
+
+    `name` is the file that the picture came from, for the error about a crop that misses it.
+    """
     height, width = picture.shape[:2]
     box = crop_box(crop, width, height)
     left = max(box.x, 0)
@@ -31,7 +34,10 @@ def cropped(picture: Pixels, crop: Crop) -> Pixels:
     right = min(box.x + box.width, width)
     bottom = min(box.y + box.height, height)
     if left >= right or top >= bottom:
-        raise InputError(f"The crop {','.join(map(str, box))} lies outside the {width}x{height} picture.")
+        whose = f" of {name}" if name else ""
+        raise InputError(
+            f"The crop {','.join(map(str, box))} lies outside the {width}x{height} picture{whose}."
+        )
     region = picture[top:bottom, left:right]
     if region.shape[:2] == (box.height, box.width):
         return region
@@ -39,9 +45,11 @@ def cropped(picture: Pixels, crop: Crop) -> Pixels:
     return np.asarray(cv2.copyMakeBorder(region, *borders, cv2.BORDER_CONSTANT, value=(0, 0, 0)))
 
 
-def to_model_square(picture: Pixels, crop: Crop, size: int, mirror: bool = False) -> Pixels:
-    """The crop resized to [size, size, 3]. The result may be a view of `picture`."""
-    square = cropped(picture, crop)
+def to_model_square(picture: Pixels, crop: Crop, size: int, mirror: bool = False, name: str = "") -> Pixels:
+    """The crop resized to [size, size, 3]. It is never a view that would keep a larger picture in memory."""
+    square = cropped(picture, crop, name)
     if square.shape[:2] != (size, size):
         square = np.asarray(cv2.resize(square, (size, size), interpolation=cv2.INTER_LINEAR))
+    elif square.shape != picture.shape:
+        square = square.copy()
     return np.asarray(cv2.flip(square, 1)) if mirror else square

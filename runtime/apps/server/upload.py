@@ -12,9 +12,9 @@ from signrt.runtime import Prediction, Recognizer, Transcript
 from signrt.runtime.apps.server.config import Limits
 from signrt.runtime.apps.server.service import Refusal, Service
 from signrt.runtime.errors import InputError
-from signrt.runtime.media.frames import Frame, RateLimit, Source
+from signrt.runtime.media.frames import Frame, Source, at_most
 from signrt.runtime.media.pictures import decode_picture
-from signrt.runtime.media.video import LENIENT, read_container
+from signrt.runtime.media.video import LENIENT, read_container, video_stream
 from signrt.runtime.settings import DEFAULT_FPS
 
 # Formats that hold their own pictures. Playlists and scripts would have FFmpeg open other files or URLs.
@@ -63,16 +63,19 @@ def read_upload(service: Service, content: bytes) -> Transcript | Prediction:
     limits = service.limits
     result: Transcript | Prediction
     if isinstance(model, Recognizer):
-        result = model.transcribe(Source("upload", _frames(content, limits, DEFAULT_FPS)))
+        lost: list[float] = []
+        result = model.transcribe(
+            Source("upload", at_most(DEFAULT_FPS, _frames(content, limits, lost)), lost=lost)
+        )
     elif model.info.span == 1:
         result = model.classify(decode_picture(content, "The upload", limits.picture_pixels))
     else:
-        result = model.classify(lambda: Source("upload", _frames(content, limits, 0)))
+        result = model.classify(lambda: Source("upload", _frames(content, limits, [])))
     service.frames.inc(result.frames)
     return replace(result, source="upload")
 
 
-def _frames(content: bytes, limits: Limits, fps: float) -> Iterator[Frame]:
+def _frames(content: bytes, limits: Limits, lost: list[float]) -> Iterator[Frame]:
     options = {"format_whitelist": CONTAINERS, "protocol_whitelist": NO_PROTOCOL}
     options["max_pixels"] = str(limits.picture_pixels)
     try:
@@ -81,13 +84,10 @@ def _frames(content: bytes, limits: Limits, fps: float) -> Iterator[Frame]:
         raise InputError("The body must be an MP4, MOV, WebM, MKV, AVI, GIF or MPEG-TS video.") from None
     too_long = Refusal("upload_frames", 413, f"The limit for an upload is {limits.upload_frames:,} frames.")
     with container:
-        if not container.streams.video or container.streams.video[0].codec_context is None:
-            raise InputError("The upload has no video track that can be decoded.")
-        if container.streams.video[0].frames > limits.upload_frames:
+        if video_stream(container, "The upload").frames > limits.upload_frames:
             raise too_long
-        rate = RateLimit(fps)
-        for count, frame in enumerate(read_container(container, "The upload", limits.picture_pixels), 1):
-            if count > limits.upload_frames:
+        frames = read_container(container, "The upload", limits.picture_pixels, lost=lost)
+        for count, frame in enumerate(frames, 1):
+            if count + len(lost) > limits.upload_frames:
                 raise too_long
-            if rate.admits(frame.time):
-                yield frame
+            yield frame

@@ -3,8 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Any, TypeAlias
 
 import av
+
+Packet: TypeAlias = "av.Packet[Any]"  # Only the type stubs make it generic.
 
 MAX_THREADS = 16  # The most that FFmpeg chooses by itself. Each holds one packet back.
 MAX_DELAY = 4 * MAX_THREADS  # Packets by which threads and reordering can delay a frame, with room to spare.
@@ -37,10 +40,10 @@ class Decoder:
         self._first_pts: int | None = None
         self._last_pts: int | None = None
         self._expects_every_frame = stream.codec_context.codec.canonical_name in ONE_FRAME_A_PACKET
-        self._replay: deque[list[av.Packet]] = deque()  # Recent runs of packets, each from a key frame.
+        self._replay: deque[list[Packet]] = deque()  # Recent runs of packets, each from a key frame.
         self._replay_bytes = 0
 
-    def decode(self, packet: av.Packet) -> Iterator[av.VideoFrame]:
+    def decode(self, packet: Packet) -> Iterator[av.VideoFrame]:
         """The frames that are ready once this packet has gone in."""
         self.packets += 1
         if packet.pts is not None and not packet.is_discard:
@@ -72,7 +75,7 @@ class Decoder:
     def _is_to_come(self, pts: int) -> bool:
         return self._last_pts is None or pts > self._last_pts
 
-    def _remember(self, packet: av.Packet) -> None:
+    def _remember(self, packet: Packet) -> None:
         runs = self._replay
         if packet.is_keyframe:
             runs.append([])
@@ -84,7 +87,7 @@ class Decoder:
         ):
             self._replay_bytes -= sum(old.size for old in runs.popleft())
 
-    def _send(self, packet: av.Packet | None) -> list[av.VideoFrame] | None:
+    def _send(self, packet: "Packet | None") -> list[av.VideoFrame] | None:
         try:
             return self._stream.codec_context.decode(packet)
         except av.FFmpegError as error:

@@ -15,7 +15,7 @@ from av.stream import Disposition
 from signrt.runtime.errors import InputError
 from signrt.runtime.media.clock import Clock
 from signrt.runtime.media.conversion import as_shown
-from signrt.runtime.media.decoding import Decoder
+from signrt.runtime.media.decoding import Decoder, Packet
 from signrt.runtime.media.frames import Frame, describe_loss
 from signrt.runtime.settings import DEFAULT_FPS, MAX_PIXELS, check_picture_size
 
@@ -134,7 +134,7 @@ def _decode(
     container: InputContainer, stream: av.VideoStream, decoder: Decoder, name: str
 ) -> Iterator[av.VideoFrame]:
     reached = 0.0
-    suspect: list[av.Packet] = []
+    suspect: list[Packet] = []
     try:
         for packet in container.demux():
             if packet.pts is not None and packet.time_base:

@@ -6,7 +6,7 @@ from signrt.bench.options import BenchOptions
 from signrt.bench.reporting.report import Report
 from signrt.export.formats import Prepared
 from signrt.runtime.bundle.bundle import Bundle
-from signrt.runtime.errors import InputError
+from signrt.runtime.errors import OptionError
 from signrt.runtime.host import require_packages
 
 
@@ -25,7 +25,7 @@ def benchmark(model: Prepared, suites: Sequence[str], options: BenchOptions) -> 
         InputError: The model is a bundle, or a suite does not exist or cannot time this model.
     """
     if isinstance(model, Bundle):
-        raise InputError(
+        raise OptionError(
             "The baseline needs the checkpoint, not a bundle. Or leave out -m: weights do not affect speed."
         )
     require_packages("torch", "psutil", extra="bench")

@@ -23,7 +23,7 @@ from signrt.bench.suites import (
 )
 from signrt.export import Checkpoint
 from signrt.export.models.classifier_checkpoints import ClassifierCheckpoint
-from signrt.runtime.errors import InputError
+from signrt.runtime.errors import OptionError
 
 log = logging.getLogger(__name__)
 SUITES: dict[str, Callable[[BenchSession], list[Row]]] = {
@@ -62,7 +62,7 @@ def run_suites(
 ) -> Report:
     """Run the named suites in one session, and gather their rows. `benchmark` describes the arguments."""
     if unknown := [suite for suite in suites if suite not in SUITES]:
-        raise InputError(
+        raise OptionError(
             f"There is no suite {unknown[0]!r}. Choose from {', '.join(SUITES)}, or `compare A B`."
         )
     rows = []

@@ -25,7 +25,7 @@ from signrt.runtime.backends.choice import parse_device
 from signrt.runtime.backends.contract import Backend
 from signrt.runtime.backends.cuda.driver import NoGpuError, find_gpu
 from signrt.runtime.backends.registry import DeviceKind, backends_for
-from signrt.runtime.errors import BackendError, InputError
+from signrt.runtime.errors import BackendError, OptionError
 from signrt.runtime.media.opening import load_squares
 from signrt.runtime.model.info import ModelInfo
 
@@ -89,7 +89,7 @@ class BenchSession(ExitStack):
     def checkpoint(self) -> Checkpoint:
         """The model, for the suites that time MiCT-RANet. For a classifier this raises an InputError."""
         if not isinstance(self._model, Checkpoint):
-            raise InputError("Only the `models` suite can time this model. The others are for MiCT-RANet.")
+            raise OptionError("Only the `models` suite can time this model. The others are for MiCT-RANet.")
         return self._model
 
     @property

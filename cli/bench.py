@@ -16,7 +16,7 @@ from signrt.bench.reporting.tables import TextTable, comparison_tables, report_t
 from signrt.cli.options import AnyModelOptions, DeviceOptions, expand_option_groups
 from signrt.cli.terminal import print_table, printable
 from signrt.export.models.mict_ranet.checkpoint import SeededCheckpoint
-from signrt.runtime.errors import InputError
+from signrt.runtime.errors import OptionError
 
 Format = Literal["table", "json", "markdown"]
 SUITES_HELP = (
@@ -42,7 +42,7 @@ def bench(
     """Measure speed beside the original program's structure. Needs no checkpoint and no data."""
     if suites and suites[0] == "compare":
         if len(suites) != 3 or output:
-            raise InputError(
+            raise OptionError(
                 "Compare two saved results with `signrt bench compare A.json B.json [--format ...]`."
             )
         first = Report.read(Path(suites[1]))

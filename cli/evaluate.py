@@ -11,6 +11,7 @@ from signrt.bench.accuracy.datasets import find_dataset
 from signrt.bench.accuracy.summary import summary_lines, summary_tables
 from signrt.cli.options import ModelOptions, Ray, ReadingOptions, RunOptions, expand_option_groups
 from signrt.cli.terminal import frame_progress, print_table
+from signrt.runtime.errors import OptionError
 
 
 @expand_option_groups
@@ -34,8 +35,10 @@ def evaluate(
     ray: Ray = None,
 ) -> None:
     """Measure letter accuracy and speed on a labelled data set."""
-    model = source.prepare()
+    if author_clock and ray:
+        raise OptionError(evaluation.CLOCK_NEEDS_ONE_PROCESS)
     settings = reading.settings()
+    model = source.prepare()
     data = find_dataset(dataset, source.conf, frames, boxes, scale, partition)
     with (
         run.open_runner(model, settings, ray) as runner,

@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -153,9 +152,7 @@ class CalibrationOptions:
     )
 
     def check(self, precision: str) -> None:
-        """Refuse `--calibrate` unless the `precision` is int8, and a drift that is no number."""
-        if math.isnan(self.max_drift):
-            raise OptionError("--max-drift must be a number, not nan.")
+        """Refuse `--calibrate` unless the `precision` is int8."""
         if self.calibrate and precision != "int8":
             raise OptionError("--calibrate goes with --precision int8.")
 

@@ -1,6 +1,8 @@
-"""Standard error: messages and progress. Standard output is for results alone."""
+"""Standard error, for messages and progress, and standard output, which is for results alone."""
 
+import io
 import logging
+import os
 import sys
 import time
 from collections import Counter
@@ -12,6 +14,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
+from signrt.runtime.files.storage import errors_naming
+
 log = logging.getLogger("signrt")
 
 
@@ -20,6 +24,28 @@ class _CurrentStderr(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         print(printable(record.getMessage()), file=sys.stderr)
+
+
+class _NamedOutput(io.TextIOWrapper):
+    """Standard output is often a file, so a full disk's error must say that this is what failed."""
+
+    def write(self, text: str) -> int:
+        with errors_naming("Standard output"):
+            return super().write(text)
+
+
+@contextmanager
+def standard_output() -> Iterator[None]:
+    """Make standard output UTF-8, and flush each line, so that an interrupt loses no finished result."""
+    output = _NamedOutput(sys.stdout.buffer, "utf-8", "backslashreplace", line_buffering=True)
+    sys.stdout = output
+    try:
+        yield
+    finally:
+        try:
+            output.flush()
+        except OSError:  # This has been reported. Python would try again as it exits, and print it again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
 
 
 def printable(text: str) -> str:

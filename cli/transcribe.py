@@ -3,6 +3,7 @@
 import json
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,12 +15,15 @@ from signrt.runtime import Transcript
 from signrt.runtime.apps.archive.inputs import expand_inputs
 from signrt.runtime.apps.archive.results import ResultsFile, describe_run
 from signrt.runtime.apps.probabilities import check_probabilities_path, save_probabilities
+from signrt.runtime.apps.subtitle_file import check_subtitles_path, save_subtitles
 from signrt.runtime.apps.transcription import recorded_window, result_record, total_frames
-from signrt.runtime.errors import InputError
+from signrt.runtime.errors import OptionError
+from signrt.runtime.files.storage import check_exists
 from signrt.runtime.results import UnreadableSource
 from signrt.runtime.text.subtitles import to_srt, to_vtt
 
 Format = Literal["text", "json", "srt", "vtt"]
+SUBTITLE_FORMATS: dict[str, Format] = {".srt": "srt", ".vtt": "vtt"}
 
 
 @expand_option_groups
@@ -32,33 +36,41 @@ def transcribe(
     reading: ReadingOptions,
     run: RunOptions,
     output_format: Annotated[
-        Format, Option("--format", help="json prints one line for each input.")
-    ] = "text",
+        Format | None, Option("--format", help="json prints one line for each input.", show_default="text")
+    ] = None,
     probs: Annotated[Path | None, Option(help="Save the probabilities, frames by classes, as .npy.")] = None,
     output: Annotated[
         Path | None,
-        Option("--output", "-o", help="Append JSON lines here instead; a rerun skips what is done."),
+        Option(
+            "--output",
+            "-o",
+            help="Subtitles, if .srt or .vtt. Otherwise JSON lines; a rerun skips what is done.",
+        ),
     ] = None,
     ray: Ray = None,
 ) -> None:
     """Read the fingerspelling in videos and frame folders."""
-    model = source.prepare()
     settings = reading.settings(keep_probabilities=probs is not None)
+    output_format = _chosen_format(output_format, output)
+    subtitles = output if output_format in SUBTITLE_FORMATS.values() else None
+    results_path = None if subtitles else output
+    model = source.prepare()
     clips = expand_inputs(inputs)
     status = 0
-    _check_outputs(clips, output_format, probs, output)
+    _check_outputs(clips, output_format, probs, results_path)
+    if subtitles:
+        check_subtitles_path(subtitles)
     named = clips != inputs[:1]
     with ExitStack() as stack:
-        results = stack.enter_context(ResultsFile(output)) if output else None
+        results = stack.enter_context(ResultsFile(results_path)) if results_path else None
         if run.window is None:
             run = replace(run, window=recorded_window(clips))
         runner = run.open_runner(model, settings, ray)
         stack.callback(runner.close)
         if results is not None:
             given = len(clips)
-            clips = results.resume(
-                clips, describe_run(runner.info, runner.precision, runner.window, settings)
-            )
+            describe = partial(describe_run, runner.info, runner.precision, runner.window)
+            clips = results.resume(clips, settings, describe)
             log.info("%d of %d inputs are left to do", len(clips), given)
         advance = stack.enter_context(frame_progress(len(clips), lambda: total_frames(clips, settings)))
         for index, result in runner.transcribe_each(clips, settings, advance):
@@ -68,6 +80,8 @@ def transcribe(
                 results.append(clips[index], result_record(result))
             elif output_format == "json":
                 print(json.dumps(result_record(result)))
+            elif transcript.frames and subtitles:
+                save_subtitles(subtitles, _formatted(transcript, output_format, named))
             elif transcript.frames:
                 print(_formatted(transcript, output_format, named), end="")
             if probs and transcript.frames and transcript.probabilities is not None:
@@ -78,14 +92,29 @@ def transcribe(
     raise Exit(status)
 
 
-def _check_outputs(clips: list[Path], output_format: Format, probs: Path | None, output: Path | None) -> None:
-    subtitles = output_format in ("srt", "vtt")
-    if len(clips) > 1 and (probs or subtitles):
-        raise InputError(f"{'--probs' if probs else f'--format {output_format}'} takes one input at a time.")
-    if output and (probs or subtitles):
-        raise InputError("--output writes JSON lines alone. To save subtitles, redirect standard output.")
-    if not output and len(clips) == 1 and not clips[0].exists():  # Say so before any export.
-        raise InputError(f"{clips[0]} does not exist.")
+def _chosen_format(asked: Format | None, output: Path | None) -> Format:
+    """The format that `--format` and the name of the `--output` file agree on."""
+    if output is None:
+        return asked or "text"
+    named = SUBTITLE_FORMATS.get(output.suffix.lower())
+    if named and asked not in (None, named):
+        raise OptionError(f"--format {asked} does not suit the name {output}. Change either.")
+    if not named and asked in SUBTITLE_FORMATS.values():
+        raise OptionError(f"For --format {asked}, the name after --output must end in .{asked}.")
+    return named or "json"
+
+
+def _check_outputs(
+    clips: list[Path], output_format: Format, probs: Path | None, results: Path | None
+) -> None:
+    if len(clips) > 1 and probs:
+        raise OptionError("--probs takes one input at a time.")
+    if len(clips) > 1 and output_format in SUBTITLE_FORMATS.values():
+        raise OptionError(f"The {output_format} format takes one input at a time.")
+    if results and probs:
+        raise OptionError("--probs cannot go with a results file, as a rerun would skip the input.")
+    if not results and len(clips) == 1:
+        check_exists(clips[0])  # Say so before any export.
     if probs:
         check_probabilities_path(probs)
 

@@ -9,5 +9,9 @@ class InputError(SignrtError, ValueError):
     """A file, array or setting that cannot be used."""
 
 
+class OptionError(InputError):
+    """An option or setting that is wrong whatever the inputs hold. The command line exits with 2 for it."""
+
+
 class BackendError(SignrtError, RuntimeError):
     """A back end that cannot start, or that failed while running."""

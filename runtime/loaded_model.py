@@ -6,7 +6,7 @@ from typing import ClassVar, TypeVar
 from signrt.runtime.backends.choice import OpenedBackend, choose_backend
 from signrt.runtime.backends.contract import Model
 from signrt.runtime.bundle.bundle import Bundle
-from signrt.runtime.errors import InputError, SignrtError
+from signrt.runtime.errors import InputError, OptionError, SignrtError
 from signrt.runtime.host import usable_cores
 from signrt.runtime.model.families import find_family
 from signrt.runtime.model.family import Family
@@ -53,7 +53,7 @@ class LoadedModel:
         allow_untrained: bool = False,
     ) -> None:
         if threads is not None and threads < 1:
-            raise InputError(f"The number of threads must be at least 1, not {threads}.")
+            raise OptionError(f"The number of threads must be at least 1, not {threads}.")
         if isinstance(model, OpenedBackend):
             opened = model
             find_family(opened.backend.info.family).require(self._family_kind)
@@ -70,17 +70,31 @@ class LoadedModel:
         self.description = str(opened)
         self._backend = opened.backend
         self._is_open = True
+        self._process = os.getpid()
         if self.info.untrained and not allow_untrained:
             self._backend.close()
             raise InputError("This model's weights are untrained, so its answers would mean nothing.")
 
+    @property
+    def _is_inherited(self) -> bool:
+        """Whether this is a forked child's copy. Its threads and its GPU context stayed in the parent."""
+        return self._process != os.getpid()
+
+    def _check_process(self) -> None:
+        if self._is_inherited:
+            raise SignrtError(
+                f"This {type(self).__name__} was opened before the process forked, and cannot run in the child. "
+                'Open one in each process, and start the processes with the "spawn" method.'
+            )
+
     def _check_open(self) -> None:
+        self._check_process()
         if not self._is_open:
             raise SignrtError(f"The {type(self).__name__.lower()} has been closed.")
 
     def close(self) -> None:
-        """Release the model's memory. Its streams stop working. Closing twice does no harm."""
-        if self._is_open:
+        """Release the model's memory. Its streams stop working. Closing twice, or in a forked child, does nothing."""
+        if self._is_open and not self._is_inherited:
             self._is_open = False
             self._backend.close()
 

@@ -30,8 +30,14 @@ class Recognizer(LoadedModel):
 
     @property
     def lag(self) -> int:
-        """How many frames a stream's reading is behind its input."""
-        return self.info.look_ahead if self.window is None else min(self.window // 2, self.info.look_ahead)
+        """How many frames a stream with the default settings is behind its input. `Stream.lag` is for any."""
+        return self._lag_with(DEFAULTS)
+
+    def _lag_with(self, settings: Settings) -> int:
+        look_ahead = self.info.look_ahead
+        if self.window is not None:
+            look_ahead = min(self.window // 2, look_ahead)
+        return max(look_ahead, settings.flow_span // 2)  # The model and the motion prior wait side by side.
 
     def transcribe(self, source: Input, settings: Settings = DEFAULTS) -> Transcript:
         """Read one clip.
@@ -98,6 +104,7 @@ class Recognizer(LoadedModel):
                 yield UnreadableSource(str(clip.fault), clip.transcript())
             else:
                 raise UnreadableSource(str(clip.fault), clip.transcript()) from clip.fault
+            self._check_process()  # The caller may have forked between two results.
 
     def transcribe_each(
         self, sources: Iterable[Input], settings: Settings, progress: Progress = lambda frames: None
@@ -109,7 +116,13 @@ class Recognizer(LoadedModel):
         """Begin a live sequence of frames. Streams are cheap, and each has a state of its own."""
         self._pool()
         clip = ClipState("<stream>", self.info, settings)
-        return Stream(Chunker(self._backend, self.window), clip, self.info.input_size, self._pool)
+        return Stream(
+            Chunker(self._backend, self.window),
+            clip,
+            self.info.input_size,
+            self._lag_with(settings),
+            self._pool,
+        )
 
     @cached_property
     def _workers(self) -> ThreadPoolExecutor:
@@ -121,5 +134,6 @@ class Recognizer(LoadedModel):
 
     def close(self) -> None:
         """Stop the worker threads and release the model's memory."""
-        self._workers.shutdown()
+        if not self._is_inherited:
+            self._workers.shutdown()
         super().close()

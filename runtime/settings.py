@@ -2,14 +2,15 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
+from itertools import takewhile
 from numbers import Integral
 from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
 
 import msgspec
 from msgspec import Meta
 
-from signrt.runtime.errors import InputError
+from signrt.runtime.errors import InputError, OptionError
 
 DEFAULT_FPS = 30.0
 HUES = 180  # Around OpenCV's colour wheel.
@@ -58,6 +59,9 @@ Denoise = Annotated[bool, Meta(description="denoise must be true or false")]
 class Settings:
     """The options of one transcription, classification or stream.
 
+    A recording stores settings of its own. Each field that you give, here or to `dataclasses.replace`, wins over
+    the stored one, even if you give its default.
+
     Attributes:
         decoder: "beam" weighs several readings, and "greedy" takes each frame's likeliest class.
         beam_size: How many readings the beam search keeps.
@@ -74,6 +78,8 @@ class Settings:
         InputError: A value is out of range.
     """
 
+    # The names of the fields that the caller gave. This must be the first field; `__new__` says why.
+    _given: frozenset[str] = field(default=frozenset(), kw_only=True, compare=False, repr=False)
     decoder: Decoder = "beam"
     beam_size: BeamSize = 5
     flow_span: FlowSpan = 3
@@ -84,13 +90,28 @@ class Settings:
     keep_probabilities: bool = False
     hues: Hues = (60, 160)
 
+    def __new__(cls, *values: Any, **named: Any) -> "Settings":
+        """Note which fields were given, which only the call's own arguments can tell."""
+        settings = super().__new__(cls)
+        by_position = [each.name for each in fields(cls) if not each.kw_only][: len(values)]
+        # `replace` passes its caller's changes first, and then copies the other fields, starting with `_given`.
+        by_name = takewhile(lambda name: name != "_given", named)
+        vars(settings)["_arguments"] = {*by_position, *by_name}
+        return settings
+
     def __post_init__(self) -> None:
         for name in _SCHEMAS:
             object.__setattr__(self, name, _checked(name, getattr(self, name), strict=False))
         if self.flow_span % 2 == 0:
-            raise InputError(f"{FLOW_SPAN_RULE}, not {self.flow_span}.")
+            raise OptionError(f"{FLOW_SPAN_RULE}, not {self.flow_span}.")
         if isinstance(self.crop, Box):
-            check_picture_size(self.crop.width, self.crop.height, "The crop")
+            try:
+                check_picture_size(self.crop.width, self.crop.height, "The crop")
+            except InputError as error:
+                raise OptionError(str(error)) from None
+        unusual = {each.name for each in fields(self) if getattr(self, each.name) != each.default}
+        given = {*self._given, *vars(self).pop("_arguments"), *unusual} - {"_given"}
+        object.__setattr__(self, "_given", frozenset(given))
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that can change a result, as JSON holds them."""
@@ -109,9 +130,8 @@ class Settings:
         return replace(cls(), **parsed)  # type: ignore[arg-type]
 
     def over(self, stored: "Settings") -> "Settings":
-        """Merge a recording's stored settings with these. A field that differs from its default wins."""
-        usual = vars(DEFAULTS)
-        return replace(stored, **{name: value for name, value in vars(self).items() if value != usual[name]})
+        """A recording's `stored` settings, with each field that was given here in place of its own."""
+        return replace(stored, **{name: getattr(self, name) for name in self._given})
 
     @property
     def beam_width(self) -> int:
@@ -125,6 +145,7 @@ class Settings:
 
 
 _SCHEMAS = get_type_hints(Settings, include_extras=True)
+del _SCHEMAS["_given"]
 del _SCHEMAS["keep_probabilities"]  # It changes no result, so it is never stored.
 
 
@@ -135,7 +156,7 @@ def _checked(name: str, value: object, strict: bool) -> Any:
         plain = msgspec.to_builtins(value, enc_hook=lambda x: int(x) if isinstance(x, Integral) else float(x))
         return msgspec.convert(plain, schema, strict=strict)
     except (TypeError, ValueError, msgspec.ValidationError):
-        raise InputError(f"{schema.__metadata__[-1].description}, not {value!r}.") from None
+        raise OptionError(f"{schema.__metadata__[-1].description}, not {value!r}.") from None
 
 
 def check_picture_size(width: int, height: int, what: str, limit: int = MAX_PIXELS) -> None:
@@ -154,7 +175,7 @@ def parse_crop(text: str) -> Crop:
     try:
         return Box(*map(int, text.split(",")))
     except (TypeError, ValueError):
-        raise InputError(
+        raise OptionError(
             f"The crop must be auto, centre, corner, none or X,Y,WIDTH,HEIGHT, not {text!r}."
         ) from None
 

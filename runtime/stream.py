@@ -31,19 +31,21 @@ class Stream:
     """One live sequence of frames. Get one from `Recognizer.stream`. Any thread may use it, one at a time.
 
     Attributes:
+        lag: How many frames the reading is behind the input, for the look-ahead or for the flow span.
         timings: How long each stage of the latest push took.
         scores: The raw outputs for the frames that were decoded last, or None before the first.
     """
 
     def __init__(
-        self, chunker: Chunker, clip: ClipState, size: int, get_pool: Callable[[], Executor]
+        self, chunker: Chunker, clip: ClipState, size: int, lag: int, get_pool: Callable[[], Executor]
     ) -> None:
+        self.lag = lag
         self.timings = Timings()
         self.scores: Scores | None = None
         self._chunker: Chunker | None = chunker
         self._clip = clip
         self._size = size
-        self._get_pool = get_pool  # It raises once the recognizer has been closed.
+        self._get_pool = get_pool  # It raises once the recognizer has been closed, and in a forked child.
         self._time = -math.inf
 
     def push(self, frames: Pixels, time: float | None = None) -> Transcript:
@@ -55,7 +57,7 @@ class Stream:
             time: The time of the (first) frame in seconds. Without it, frames are `1 / settings.fps` apart.
 
         Returns:
-            The best reading so far, which trails the input by `Recognizer.lag` frames. Later frames may
+            The best reading so far, which trails the input by `lag` frames. Later frames may
             revise it.
         """
         began = perf_counter()

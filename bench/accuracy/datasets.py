@@ -12,7 +12,7 @@ from typing import Any
 
 from signrt.bench.accuracy.lists import ListedClip, read_chicago_list, read_fsboard_list
 from signrt.export.models.mict_ranet.conf import Conf, read_conf
-from signrt.runtime.errors import InputError
+from signrt.runtime.errors import InputError, OptionError
 from signrt.runtime.files.text import read_json_object
 from signrt.runtime.media.frames import Frame, Source
 from signrt.runtime.settings import DEFAULT_FPS, Box, Crop, check_picture_size
@@ -134,7 +134,7 @@ def find_dataset(
     named = read_conf(conf) if conf and path is None else Conf()
     path = path or named.dataset
     if path is None:
-        raise InputError("Name a data set: a ChicagoFSWild CSV or an FSboard JSON file.")
+        raise OptionError("Name a data set: a ChicagoFSWild CSV or an FSboard JSON file.")
     return open_dataset(path, root or named.frames, boxes or named.boxes, scale, partition)
 
 

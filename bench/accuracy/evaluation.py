@@ -9,11 +9,13 @@ from signrt.bench.accuracy.datasets import Dataset
 from signrt.bench.accuracy.scoring import Scoreboard
 from signrt.runtime import Recognizer, Settings
 from signrt.runtime.apps.archive.cluster import Cluster
-from signrt.runtime.errors import InputError
+from signrt.runtime.errors import OptionError
 from signrt.runtime.media.opening import load_squares
 from signrt.runtime.results import Result, UnreadableSource
 
 Progress = Callable[..., None]
+
+CLOCK_NEEDS_ONE_PROCESS = "The author's clock times one process, so it cannot go with --ray."
 
 
 def evaluate(
@@ -44,7 +46,7 @@ def evaluate(
     elif isinstance(runner, Recognizer):
         results = enumerate(_one_at_a_time(runner, dataset, settings, timed, progress))
     else:
-        raise InputError("The author's clock times one process, so it cannot go with --ray.")
+        raise OptionError(CLOCK_NEEDS_ONE_PROCESS)
     board = Scoreboard()
     texts = dict.fromkeys((clip.name for clip in clips), "")
     began = perf_counter()

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from signrt.bench.reporting.report import BASELINE, FORMAT, Report
 from signrt.bench.reporting.tables import format_number, report_tables, to_markdown
-from signrt.runtime.errors import InputError
-from signrt.runtime.files.storage import check_output, write_atomically
+from signrt.runtime.errors import InputError, OptionError
+from signrt.runtime.files.storage import check_output, write_output
 
 CHART_SUFFIXES = (".svg", ".png")
 
@@ -15,7 +15,7 @@ CHART_SUFFIXES = (".svg", ".png")
 def check_report_path(path: Path) -> None:
     """Raise an InputError if a report cannot be saved at `path`, or would replace a file that is no report."""
     if path.suffix not in (".json", ".md", *CHART_SUFFIXES):
-        raise InputError(f"{path} must end in .json, .md, .svg or .png.")
+        raise OptionError(f"{path} must end in .json, .md, .svg or .png.")
     if path.suffix in CHART_SUFFIXES and importlib.util.find_spec("matplotlib") is None:
         raise InputError("Charts need matplotlib. Install signrt's `bench` extra.")
     check_output(path, _is_report)
@@ -36,7 +36,7 @@ def save_report(report: Report, path: Path) -> None:
         content = to_markdown(report_tables(report), report.notes).encode()
     else:
         content = _chart(report, path.suffix[1:])
-    write_atomically(path, content)
+    write_output(path, content)
 
 
 def _chart(report: Report, kind: str) -> bytes:

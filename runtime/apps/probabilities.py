@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from signrt.runtime.files.storage import check_output, write_atomically
+from signrt.runtime.files.storage import check_output, write_output
 
 
 def check_probabilities_path(path: Path) -> None:
@@ -18,7 +18,7 @@ def save_probabilities(path: Path, probabilities: NDArray[np.float32]) -> None:
     """Write probabilities, [frames or inputs, classes], as a .npy file. An interruption leaves no part of one."""
     content = io.BytesIO()
     np.save(content, probabilities)
-    write_atomically(path, content.getbuffer())
+    write_output(path, content.getbuffer())
 
 
 def _holds_probabilities(path: Path) -> bool:

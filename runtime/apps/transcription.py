@@ -16,7 +16,7 @@ MAX_ESTIMATED_INPUTS = 200  # Opening more headers than this would delay the sta
 
 def recorded_window(clips: Sequence[Path]) -> int | None:
     """If every clip is a recording, the window that the first was made in. None means streaming."""
-    with suppress(InputError):  # A damaged recording gets its error in turn.
+    with suppress(InputError, OSError):  # A damaged recording gets its error in turn.
         if clips and all(map(is_recording, clips)):
             return read_recording(clips[0]).window
     return None

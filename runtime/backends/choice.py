@@ -12,10 +12,14 @@ from signrt.runtime.backends.registry import BACKENDS, BackendSpec, DeviceKind, 
 from signrt.runtime.backends.self_check import WrongAnswersError, check_backend
 from signrt.runtime.backends.trials import Trial
 from signrt.runtime.bundle.bundle import Bundle
-from signrt.runtime.errors import BackendError, InputError
+from signrt.runtime.errors import BackendError, InputError, OptionError
 
 log = logging.getLogger(__name__)
 PLACES: dict[DeviceKind, str] = {"gpu": "an NVIDIA GPU", "cpu": "the CPU"}
+
+
+class ImpossibleChoiceError(BackendError, OptionError):
+    """A back end, device and precision that go together on no machine."""
 
 
 @dataclass(frozen=True)
@@ -97,13 +101,13 @@ def parse_device(device: str) -> int | None:
     """The CUDA device number that `device` means, or None for the CPU. "auto" means the first GPU."""
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d{1,4}))?", device)
     if match is None:
-        raise InputError(f"The device must be auto, cpu, cuda or cuda:N, not {device!r}.")
+        raise OptionError(f"The device must be auto, cpu, cuda or cuda:N, not {device!r}.")
     return None if device == "cpu" else int(match[1] or 0)
 
 
 def _check_choice(what: str, value: str, allowed: Iterable[str]) -> None:
     if value not in ("auto", *allowed):
-        raise InputError(f"The {what} must be auto or one of {', '.join(allowed)}, not {value!r}.")
+        raise OptionError(f"The {what} must be auto or one of {', '.join(allowed)}, not {value!r}.")
 
 
 def _candidates(
@@ -121,7 +125,7 @@ def _candidates(
     on_gpu = fitting("gpu", gpu_precision) if device != "cpu" else []
     on_cpu = fitting("cpu", cpu_precision) if device in ("auto", "cpu") else []
     if not on_gpu and not on_cpu:
-        raise BackendError(_why_nothing_fits(name, device, asked.precision))
+        raise ImpossibleChoiceError(_why_nothing_fits(name, device, asked.precision))
     if on_gpu and asked.gpu is not None:
         try:
             find_gpu(asked.gpu)

@@ -3,15 +3,16 @@
 import hashlib
 import logging
 import os
+import stat
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import filelock
 import platformdirs
 
-from signrt.runtime.errors import InputError
+from signrt.runtime.errors import InputError, OptionError
 
 log = logging.getLogger(__name__)
 PARTIAL_PREFIX = ".signrt-partial-"
@@ -37,27 +38,75 @@ def file_sha256(path: Path) -> str:
     return digest.hexdigest()
 
 
+def real_path(path: Path) -> Path:
+    """The absolute path, with links followed as far as they go. Unlike `Path.resolve`, a loop is no error."""
+    return Path(os.path.realpath(path))
+
+
+def check_exists(path: Path) -> None:
+    """Raise an InputError that says why, if nothing can be found at this path."""
+    try:
+        path.stat()
+    except (FileNotFoundError, ValueError):  # No name has a zero byte.
+        raise InputError(f"{path} does not exist.") from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from error
+
+
+@contextmanager
+def errors_naming(file: Path | str) -> Iterator[None]:
+    """Make an OSError name this file. One from writing, such as a full disk's, names none."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(file)) from error
+
+
 def write_atomically(path: Path, content: bytes | memoryview) -> None:
-    """Replace a file so that a crash or a full disk leaves its old content. An OSError names `path`."""
+    """Replace a file so that a crash or a full disk leaves its old content.
+
+    The file keeps its permissions. An OSError names `path`.
+    """
     partial = path.with_name(PARTIAL_PREFIX + uuid.uuid4().hex)
     try:
-        with partial.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
+        with errors_naming(path):
+            with partial.open("xb") as file:
+                if path.exists():
+                    _copy_access(path, partial)
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
+def _copy_access(old: Path, new: Path) -> None:
+    status = old.stat()
+    if os.name == "posix":
+        with suppress(OSError):  # Only root may give a file away, but a member may keep its group.
+            os.chown(new, -1, status.st_gid)
+            os.chown(new, status.st_uid, -1)
+    mode = stat.S_IMODE(status.st_mode)
+    if mode != stat.S_IMODE(new.stat().st_mode):  # A file system that has no permissions may refuse the call.
+        new.chmod(mode)
+
+
+def write_output(path: Path, content: bytes | memoryview) -> None:
+    """`write_atomically`, for a file that the user named. A link stays a link, and its target is replaced."""
+    with errors_naming(path):
+        write_atomically(real_path(path), content)
+
+
 def check_output(path: Path, is_ours: Callable[[Path], bool]) -> None:
     """Refuse, before any work is done, a path that cannot be written or that holds someone else's file."""
-    if not path.parent.is_dir():
-        raise InputError(f"{path} cannot be written: there is no folder {path.parent}.")
+    folder = real_path(path).parent if path.is_symlink() else path.parent
+    if not folder.is_dir():
+        raise OptionError(f"{path} cannot be written: there is no folder {folder}.")
     if path.exists() and not (path.is_file() and (path.stat().st_size == 0 or is_ours(path))):
-        raise InputError(f"{path} exists, and is not an earlier result of this command. Choose another name.")
+        raise OptionError(
+            f"{path} exists, and is not an earlier result of this command. Choose another name."
+        )
 
 
 @contextmanager

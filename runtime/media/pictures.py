@@ -1,6 +1,8 @@
 """Picture files, and folders of them."""
 
 import io
+import logging
+import os
 import re
 import warnings
 from pathlib import Path
@@ -13,6 +15,7 @@ from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError
 from signrt.runtime.settings import MAX_PIXELS, check_picture_size
 
+log = logging.getLogger(__name__)
 SUFFIXES = (".jpg", ".jpeg", ".png")
 
 # Pillow warns from a size just above our own limit, which refuses such pictures anyway.
@@ -28,7 +31,31 @@ def natural_order(path: Path) -> list[str | int]:
 def list_pictures(folder: Path) -> list[Path]:
     """A folder's JPEG and PNG files in natural order, without hidden ones."""
     visible = (path for path in folder.iterdir() if not path.name.startswith("."))
-    return sorted(sorted(path for path in visible if path.suffix.lower() in SUFFIXES), key=natural_order)
+    named = (path for path in visible if path.suffix.lower() in SUFFIXES)
+    return sorted(sorted(path for path in named if not os.path.isdir(path)), key=natural_order)  # noqa: PTH112
+
+
+def is_numbered(picture: Path) -> bool:
+    """Whether the name has a number, which gives a frame its place in a clip."""
+    return re.search(r"\d", picture.stem) is not None
+
+
+def list_frames(folder: Path) -> list[Path]:
+    """The pictures that make up a folder's clip, in order. Among numbered ones, a cover is left out and logged.
+
+    Raises:
+        InputError: The folder holds no frames.
+    """
+    pictures = list_pictures(folder)
+    numbered = [path for path in pictures if is_numbered(path)]
+    if not numbered and len(pictures) < 2:
+        found = f", only {pictures[0].name}" if pictures else ""
+        raise InputError(f"{folder} holds no JPEG or PNG frames{found}.")
+    if len(numbered) < 2:
+        return pictures
+    if others := [path.name for path in pictures if not is_numbered(path)]:
+        log.warning("Skipping pictures that are not numbered frames in %s: %s", folder, ", ".join(others))
+    return numbered
 
 
 def decode_picture(content: bytes, name: str, limit: int = MAX_PIXELS) -> Pixels:

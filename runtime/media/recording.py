@@ -1,5 +1,7 @@
 """A recording's folder, as `transcribe` reads it: the frames that the model read, and how it read them."""
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,8 +34,16 @@ class _Description:
 
 
 def is_recording(path: Path) -> bool:
-    """Whether this is a folder that the interpreter recorded."""
-    return (path / DESCRIPTION_NAME).is_file()
+    """Whether this is a folder that the interpreter recorded. A path that cannot be looked at is none."""
+    return os.path.isfile(path / DESCRIPTION_NAME)  # noqa: PTH113
+
+
+def stored_settings(path: Path) -> Settings | None:
+    """A recording's settings. None means any other input, or a damaged recording, which gets its error in turn."""
+    with suppress(InputError, OSError):
+        if is_recording(path):
+            return read_recording(path).settings
+    return None
 
 
 def read_recording(folder: Path) -> Recording:

@@ -10,7 +10,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from signrt.runtime.errors import InputError
+from signrt.runtime.errors import OptionError
 from signrt.runtime.temporal.tables import ChunkLayout, ChunkPlan, IndexTable
 
 MAX_WINDOW = 41
@@ -19,7 +19,7 @@ MAX_WINDOW = 41
 def check_window(window: int) -> None:
     """Raise an InputError unless a window can have this many frames."""
     if window % 2 == 0 or not 1 <= window <= MAX_WINDOW:
-        raise InputError(f"The window must be an odd number from 1 to {MAX_WINDOW}, not {window}.")
+        raise OptionError(f"The window must be an odd number from 1 to {MAX_WINDOW}, not {window}.")
 
 
 class WindowPlanner:

@@ -43,7 +43,7 @@ def test_options_reach_the_runtime(signrt, bundle, recognizer, video, tmp_path):
     expected = recognizer.transcribe(
         video, Settings("greedy", 5, 5, 10, "none", True, keep_probabilities=True)
     )
-    assert (out, expected.frames) == (expected.text + "\n", 16)
+    assert (out, expected.frames) == (expected.text + "\n", 15)
     assert_close(np.load(tmp_path / "p.npy"), expected.probabilities, 1e-5)
 
 

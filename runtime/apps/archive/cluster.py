@@ -15,7 +15,7 @@ from signrt.runtime.apps.archive.ray_connection import connected_ray
 from signrt.runtime.backends.contract import Model
 from signrt.runtime.backends.registry import BACKENDS, BackendSpec
 from signrt.runtime.bundle.bundle import MANIFEST_NAME, Bundle
-from signrt.runtime.errors import BackendError, InputError
+from signrt.runtime.errors import BackendError, OptionError
 from signrt.runtime.media.opening import Input, open_source
 from signrt.runtime.results import Result, UnreadableSource
 
@@ -57,8 +57,9 @@ class Cluster(ExitStack):
     ) -> None:
         super().__init__()
         backends = _worker_backends(backend)
+        model.family.check_options(window, precision)
         if device not in ("auto", "cpu", "cuda"):
-            raise InputError(
+            raise OptionError(
                 f"Ray assigns each worker its GPU, so the device must be auto, cpu or cuda, not {device}."
             )
         gpu_precision = model.family.gpu_precision if precision == "auto" else precision
@@ -175,12 +176,15 @@ class Cluster(ExitStack):
                     for index, result in pool.get_next_unordered():
                         waiting.remove(index)
                         progress((result.partial if isinstance(result, UnreadableSource) else result).frames)
-                        yield index, _with_name(result, open_source(sources[index], settings).name)
+                        yield (
+                            index,
+                            _with_name(result, open_source(sources[index], settings, self.window).name),
+                        )
             if size == 1:
                 break
             size = 1  # One input that crashes its worker must not cost its batch their results.
         for index in sorted(waiting):
-            name = open_source(sources[index], settings).name
+            name = open_source(sources[index], settings, self.window).name
             yield (
                 index,
                 UnreadableSource(
@@ -195,7 +199,7 @@ def _worker_backends(name: str) -> list[BackendSpec]:
     allowed = [spec for spec in usable if name in ("auto", spec.name)]
     if not allowed:
         names = ", ".join(spec.name for spec in usable)
-        raise InputError(
+        raise OptionError(
             f"Ray's workers run a bundle, so the back end must be auto or one of {names}, not {name}."
         )
     return allowed
@@ -222,7 +226,7 @@ def _share_cores(nodes: list[Any], on_gpu: bool, threads: int | None) -> tuple[i
     cores_each = threads or max(share, 1)
     workers = sum(min(cores // cores_each, gpus if on_gpu else cores) for cores, gpus in sizes)
     if not workers:
-        raise InputError(f"No node has the {cores_each} cores that --threads asks for.")
+        raise OptionError(f"No node has the {cores_each} cores that --threads asks for.")
     return workers, cores_each
 
 

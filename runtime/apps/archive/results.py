@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,11 @@ from typing import Any
 import filelock
 
 from signrt.runtime.errors import InputError
-from signrt.runtime.files.storage import changes, write_atomically
+from signrt.runtime.files.storage import changes, check_output, errors_naming, real_path, write_output
+from signrt.runtime.media.recording import stored_settings
 from signrt.runtime.model.families import find_family
 from signrt.runtime.model.info import ModelInfo
-from signrt.runtime.settings import Settings
+from signrt.runtime.settings import DEFAULTS, Settings
 
 LINE_START = b'{"source": '
 
@@ -52,19 +53,22 @@ class ResultsFile(ExitStack):
     def __init__(self, path: Path) -> None:
         super().__init__()
         self.path = path
-        if not path.parent.is_dir():
-            raise InputError(f"{path} cannot be written: there is no folder {path.parent}.")
+        check_output(path, lambda path: True)  # Its lines are checked by `resume`.
+        real = real_path(path)  # Every link to the file must lead to the same lock.
         try:
-            self.enter_context(filelock.FileLock(path.with_name(f".{path.name}.lock"), timeout=0))
+            self.enter_context(filelock.FileLock(real.with_name(f".{real.name}.lock"), timeout=0))
         except filelock.Timeout:
             raise InputError(f"Another signrt is writing to {path}.") from None
 
-    def resume(self, inputs: Sequence[Path], run: dict[str, str]) -> list[Path]:
+    def resume(
+        self, inputs: Sequence[Path], settings: Settings, describe: Callable[[Settings], dict[str, str]]
+    ) -> list[Path]:
         """Open the file for appending. The inputs' error lines, and a line torn by a kill, are dropped.
 
         Args:
             inputs: All the clips of the job.
-            run: What `describe_run` returns.
+            settings: The caller's settings. A recording's own fill in those that were not given.
+            describe: Gives the `run` field for the settings that an input is read with; see `describe_run`.
 
         Returns:
             The inputs that have no result yet.
@@ -72,27 +76,48 @@ class ResultsFile(ExitStack):
         Raises:
             InputError: The file is from another run or another program. It is left as it is.
         """
-        self._run = run
-        wanted = {str(path.resolve()): path for path in inputs}
+        self._settings = settings
+        self._describe = describe
+        usual_run = describe(settings)
+        wanted = {str(real_path(path)): path for path in inputs}
         done = set()
         kept_size = 0
 
         def is_kept(record: dict[str, Any]) -> bool:
-            return "error" not in record or record["path"] not in wanted
+            return record["path"] not in wanted or not ("error" in record or self._ignored_an_option(record))
 
         for line, record in self._records():
+            run = self._run_for(record["recorded"]) if "recorded" in record else usual_run
             # Only the fields of `run` are compared. Older files also hold settings that change no transcript.
             if changed := changes(record["run"], run):
                 raise InputError(f"{self.path} holds results of another run: {changed}. Choose another file.")
-            if "error" not in record:
-                done.add(record["path"])
             if is_kept(record):
+                done.add(record["path"])
                 kept_size += len(line)
         if self.path.exists() and kept_size != self.path.stat().st_size:
-            write_atomically(self.path, b"".join(line for line, record in self._records() if is_kept(record)))
-        self._file = self.enter_context(self.path.open("ab"))
-        self.callback(lambda: os.fsync(self._file.fileno()))
+            write_output(self.path, b"".join(line for line, record in self._records() if is_kept(record)))
+        self._file = self.path.open("ab")
+        self.callback(self._close_file)
         return [path for real, path in wanted.items() if real not in done]
+
+    def _run_for(self, recorded: Settings | None) -> dict[str, str]:
+        return self._describe(self._settings if recorded is None else self._settings.over(recorded))
+
+    def _ignored_an_option(self, record: dict[str, Any]) -> bool:
+        """Whether the first release wrote this line, for a recording, and passed over an option that was given.
+
+        It wrote no `recorded` field, and used only those options that differed from their defaults.
+        """
+        recorded = None if "recorded" in record else stored_settings(Path(record["path"]))
+        if recorded is None:
+            return False
+        usual = DEFAULTS.to_dict()
+        used = {name: value for name, value in self._settings.to_dict().items() if value != usual[name]}
+        return self._describe(Settings.from_dict(used).over(recorded)) != self._run_for(recorded)
+
+    def _close_file(self) -> None:
+        with errors_naming(self.path), self._file:
+            os.fsync(self._file.fileno())
 
     def _records(self) -> Iterator[tuple[bytes, dict[str, Any]]]:
         if not self.path.exists():
@@ -103,6 +128,8 @@ class ResultsFile(ExitStack):
                     record = json.loads(line)
                     record["run"] = dict(record["run"])
                     record["path"] = str(record["path"])
+                    if "recorded" in record:
+                        record["recorded"] = Settings.from_dict(dict(record["recorded"]))
                 except (KeyError, TypeError, ValueError) as error:
                     torn = isinstance(error, json.JSONDecodeError) and LINE_START.startswith(
                         line[: len(LINE_START)]
@@ -117,7 +144,10 @@ class ResultsFile(ExitStack):
 
     def append(self, source: Path, record: dict[str, Any]) -> None:
         """Write `record`, the JSON result or error for the clip at `source`, as one line."""
-        self._file.write(
-            json.dumps(record | {"path": str(source.resolve()), "run": self._run}).encode() + b"\n"
-        )
-        self._file.flush()
+        recorded = stored_settings(source)
+        record = record | {"path": str(real_path(source)), "run": self._run_for(recorded)}
+        if recorded is not None:  # With these a rerun can check `run`, even after the recording has gone.
+            record["recorded"] = recorded.to_dict()
+        with errors_naming(self.path):
+            self._file.write(json.dumps(record).encode() + b"\n")
+            self._file.flush()

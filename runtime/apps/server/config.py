@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from signrt.runtime import Settings
-from signrt.runtime.errors import InputError
+from signrt.runtime.errors import OptionError
 
 DEFAULT_PORT = 8470
 MAX_FPS = 120
@@ -83,20 +83,20 @@ class ServerConfig:
         if self.settings is not None:
             check_fps(self.settings.fps)
         if self.token is None and not is_loopback(self.host):
-            raise InputError(
+            raise OptionError(
                 f"Listening on {self.host} needs a token. Set SIGNRT_TOKEN, for example to the output of: "
                 'python -c "import secrets; print(secrets.token_urlsafe())"'
             )
         if self.token is not None and not re.fullmatch(r"[\w.~-]{16,256}", self.token, re.ASCII):
-            raise InputError("The token must be 16 to 256 letters, digits or any of _ . ~ -")
+            raise OptionError("The token must be 16 to 256 letters, digits or any of _ . ~ -")
         if (self.certificate is None) != (self.key is None):
-            raise InputError("HTTPS needs both --cert and --key.")
+            raise OptionError("HTTPS needs both --cert and --key.")
 
 
 def check_fps(fps: float) -> None:
     """Raise an InputError unless a live stream can have `fps` as its target frame rate."""
     if not 1 <= fps <= MAX_FPS:
-        raise InputError(f"The target FPS must be from 1 to {MAX_FPS}, not {fps:g}.")
+        raise OptionError(f"The target FPS must be from 1 to {MAX_FPS}, not {fps:g}.")
 
 
 def is_loopback(host: str | None) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 from signrt.runtime.backends.cuda.driver import Gpu
 from signrt.runtime.backends.tensorrt.api import TensorRt
-from signrt.runtime.errors import BackendError, InputError
+from signrt.runtime.errors import BackendError, OptionError
 
 Shape = tuple[int, ...]
 RECIPE = "1"  # Raise this when a change here makes existing engines wrong or slower.
@@ -46,7 +46,7 @@ def named_target(trt: TensorRt, name: str) -> Target:
     if name == AMPERE_OR_LATER.name:
         return AMPERE_OR_LATER
     if name not in rtx_targets(trt):
-        raise InputError(
+        raise OptionError(
             f"{trt.name} {trt.version} compiles for {', '.join(rtx_targets(trt))} and {AMPERE_OR_LATER.name}, "
             f"not {name!r}. For another GPU, install the `tensorrt` or `tensorrt-cu12` extra and build on it."
         )

@@ -124,14 +124,13 @@ class Preparer:
         self._usual_crop = usual_crop
         self._tracker: Tracker | None = None
 
-    def __call__(self, frame: Pixels | Values, settings: Settings) -> Values:
+    def __call__(self, frame: Pixels | Values, settings: Settings, name: str = "") -> Values:
         info = self._classifier.info
         prepare = self._classifier.family.prepare
         if prepare is None and isinstance(frame, np.ndarray) and frame.ndim == 1:
             return np.array(checked_keypoints(frame[None], info.keypoint_layout, "Keypoints")[0], np.float32)
-        region = cropped(
-            checked_pixels(frame), self._usual_crop if settings.crop == "auto" else settings.crop
-        )
+        crop = self._usual_crop if settings.crop == "auto" else settings.crop
+        region = cropped(checked_pixels(frame), crop, name)
         region = np.ascontiguousarray(region[:, ::-1]) if settings.mirror else region
         if prepare is not None:
             return prepare(region, info.frame_shape, settings)

@@ -19,7 +19,7 @@ from signrt.runtime.preprocess.classifier_inputs import Positions
 from signrt.runtime.preprocess.keypoints import checked_keypoints, list_keypoint_files, read_keypoints
 from signrt.runtime.settings import Settings
 
-Prepare = Callable[[Pixels, Settings], Values]
+Prepare = Callable[[Pixels, Settings, str], Values]  # The text is what errors call the input.
 IN_MEMORY = "<frames>"
 
 
@@ -44,7 +44,8 @@ def sample_input(
         prepare: Turns each chosen picture, in order, into one input frame.
     """
     path = Path(given) if isinstance(given, str | os.PathLike) else None
-    name, suffix = (IN_MEMORY, "") if path is None else (os.fspath(given), path.suffix.lower())
+    name = IN_MEMORY if path is None else os.fspath(given)
+    suffix = "" if path is None else path.suffix.lower()
     if path is not None and not path.exists():
         raise InputError(f"{name} does not exist.")
     is_array = isinstance(given, np.ndarray)
@@ -72,7 +73,7 @@ def sample_input(
         raise InputError(
             f"{name} is one picture, but this model reads a clip: a video or a folder of frames."
         )
-    return Sample(name, 1, [prepare(picture, settings)])
+    return Sample(name, 1, [prepare(picture, settings, name)])
 
 
 def _is_keypoint_folder(path: Path | None) -> bool:
@@ -105,8 +106,14 @@ def _sample_clip(
         raise InputError(f"{source.name}: {error}") from None
     needed = {*np.floor(positions), *np.ceil(positions)}
     settings = source.effective(settings)
-    frames = islice(frames, count)  # Stopping here keeps the second reading from warning of lost frames again.
-    chosen = {index: prepare(frame.load(), settings) for index, frame in enumerate(frames) if index in needed}
+    frames = islice(
+        frames, count
+    )  # Stopping here keeps the second reading from warning of lost frames again.
+    chosen = {
+        index: prepare(frame.load(), settings, source.name)
+        for index, frame in enumerate(frames)
+        if index in needed
+    }
     if len(chosen) < len(needed):
         raise InputError(f"{source.name} changed while it was being read.")
     return Sample(source.name, count, _blend(chosen, positions))

@@ -7,13 +7,18 @@ from typing import Annotated, Literal
 import numpy as np
 from typer import Argument, Exit, Option
 
-from signrt.cli.options import AnyModelOptions, DeviceOptions, GloveOptions, expand_option_groups
+from signrt.cli.options import (
+    AnyModelOptions,
+    DeviceOptions,
+    GloveOptions,
+    expand_option_groups,
+    given_settings,
+)
 from signrt.cli.terminal import frame_progress, printable, report_error
 from signrt.export.launcher import Launcher
-from signrt.runtime import Prediction, Settings
+from signrt.runtime import Prediction
 from signrt.runtime.apps.classification import classify_each, separate_pictures
 from signrt.runtime.apps.probabilities import check_probabilities_path, save_probabilities
-from signrt.runtime.settings import parse_crop
 
 
 @expand_option_groups
@@ -24,9 +29,10 @@ def classify(
     gloves: GloveOptions,
     top: Annotated[int, Option(min=1, help="How many classes to list.")] = 5,
     crop: Annotated[
-        str, Option(help="auto (the model's own), centre, corner, none, or X,Y,WIDTH,HEIGHT.")
-    ] = "auto",
-    mirror: Annotated[bool, Option("--mirror", help="Mirror the picture.")] = False,
+        str | None,
+        Option(help="auto (the model's own; the default), centre, corner, none, or X,Y,WIDTH,HEIGHT."),
+    ] = None,
+    mirror: Annotated[bool | None, Option(help="Mirror the picture.")] = None,
     threads: Annotated[int | None, Option(min=1, help="CPU threads.")] = None,
     output_format: Annotated[
         Literal["text", "json"], Option("--format", help="json prints one line for each input.")
@@ -34,7 +40,7 @@ def classify(
     probs: Annotated[Path | None, Option(help="Save the probabilities, inputs by classes, as .npy.")] = None,
 ) -> None:
     """Name the sign or gesture in each input, with one of the four classifiers."""
-    settings = Settings(crop=parse_crop(crop), mirror=mirror, hues=gloves.hues())
+    settings = given_settings(crop=crop, mirror=mirror, hues=gloves.hue or None)
     status = 0
     rows = []
     if probs:

@@ -1,6 +1,7 @@
 """`signrt webcam` and `signrt serve`."""
 
 import json
+import math
 import threading
 import webbrowser
 from contextlib import ExitStack, closing
@@ -30,7 +31,7 @@ from signrt.runtime.apps.server.config import (
     ServerConfig,
     check_fps,
 )
-from signrt.runtime.errors import InputError
+from signrt.runtime.errors import OptionError
 from signrt.runtime.files.text import read_column
 from signrt.runtime.host import require_packages
 from signrt.runtime.model.families import MICT_RANET
@@ -129,7 +130,7 @@ def webcam(
 
     if denoising_value is not None:  # `--denoising 0` and `--denoising 1`
         if not live.denoise:
-            raise InputError(
+            raise OptionError(
                 f"Unexpected argument {denoising_value}. For a camera, give --source {denoising_value}."
             )
         live = replace(live, denoise=denoising_value == "1")
@@ -175,6 +176,8 @@ def serve(
     ] = USUAL.idle_seconds,
 ) -> None:
     """Serve live streams and uploads to many clients."""
+    if math.isinf(max_upload_mb * 1e6):
+        raise OptionError("--max-upload-mb must be a finite number.")
     limits = Limits(streams=max_streams, upload_bytes=round(max_upload_mb * 1e6), idle_seconds=idle_seconds)
     live = replace(live, window=live.window or 0)  # A window's cost would be paid by every stream.
     model = options.prepare_any()

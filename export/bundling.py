@@ -9,7 +9,7 @@ from signrt.export.onnx.writer import copy_bundle, store_facts
 from signrt.runtime.backends.choice import parse_device
 from signrt.runtime.backends.tensorrt.engine_cache import EngineBuilder
 from signrt.runtime.bundle.bundle import Bundle
-from signrt.runtime.errors import InputError
+from signrt.runtime.errors import OptionError
 from signrt.runtime.model.training import TrainingFacts
 
 
@@ -41,7 +41,7 @@ def engine_builder(device: str, targets: Sequence[str]) -> EngineBuilder:
     """A builder for these targets, such as "sm75" or "sm75,sm89"; without any, for the GPU that `device` names."""
     gpu = parse_device(device)
     if gpu is None:
-        raise InputError(
+        raise OptionError(
             "Engines are for GPUs. On the CPU, the bundle from `signrt export` is all that is needed."
         )
     return EngineBuilder([name for names in targets for name in names.split(",")], gpu)

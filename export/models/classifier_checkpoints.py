@@ -17,7 +17,7 @@ from signrt.export.synthetic import synthetic_signing
 from signrt.runtime import Classifier, Settings
 from signrt.runtime.arrays import Shape, Values
 from signrt.runtime.bundle.known_answers import KnownAnswers
-from signrt.runtime.errors import InputError
+from signrt.runtime.errors import InputError, OptionError
 from signrt.runtime.host import require_packages
 from signrt.runtime.loaded_model import LoadedModel
 from signrt.runtime.media.opening import Input
@@ -164,13 +164,13 @@ class GestureCheckpoint(ClassifierCheckpoint):
 
     def __init__(self, path: Path, size: int | None = None, pooling: str | None = None) -> None:
         if size is None or pooling not in ("attention", "last"):
-            raise InputError(
+            raise OptionError(
                 f"{path} is the gesture BiLSTM, whose file leaves two things open. Give --pooling attention, or "
                 "--pooling last for the baseline, and the --size that it was trained at: its author's code uses "
                 "224, and its README 112."
             )
         if not MIN_SIZE <= size <= MAX_SIZE:
-            raise InputError(f"The input size must be from {MIN_SIZE} to {MAX_SIZE}, not {size}.")
+            raise OptionError(f"The input size must be from {MIN_SIZE} to {MAX_SIZE}, not {size}.")
         self.size = size
         self.pooling = pooling
         super().__init__(path, GESTURES, {"size": size, "pooling": pooling})

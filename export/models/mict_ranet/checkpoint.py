@@ -17,7 +17,7 @@ from signrt.runtime import Recognizer, Settings
 from signrt.runtime.backends.contract import Backend, BackendConfig
 from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.bundle.known_answers import KnownAnswers
-from signrt.runtime.errors import InputError
+from signrt.runtime.errors import InputError, OptionError
 from signrt.runtime.host import require_packages
 from signrt.runtime.loaded_model import LoadedModel
 from signrt.runtime.media.opening import Input, load_squares
@@ -178,7 +178,7 @@ class SeededCheckpoint(Checkpoint):
 
     def __init__(self, name: str = "v1-34", size: int | None = None) -> None:
         if name not in self.ARCHITECTURES:
-            raise InputError(
+            raise OptionError(
                 f"The architecture must be one of {', '.join(self.ARCHITECTURES)}, not {name!r}."
             )
         self.recipe = Recipe() if size is None else Recipe(size)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from signrt.export.models.mict_ranet.conf import Conf, read_conf
-from signrt.runtime.errors import InputError
+from signrt.runtime.errors import InputError, OptionError
 from signrt.runtime.preprocess.classifier_inputs import IMAGENET_MEAN, IMAGENET_STD
 
 ALPHABET = "' &.@acbedgfihkjmlonqpsrutwvyxz"
@@ -25,7 +25,7 @@ class Recipe:
 
     def __post_init__(self) -> None:
         if self.size % 16 or not MIN_SIZE <= self.size <= MAX_SIZE:
-            raise InputError(
+            raise OptionError(
                 f"The input size must be a multiple of 16 from {MIN_SIZE} to {MAX_SIZE}, not {self.size}."
             )
 

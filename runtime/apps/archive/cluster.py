@@ -16,6 +16,7 @@ from signrt.runtime.backends.contract import Model
 from signrt.runtime.backends.registry import BACKENDS, BackendSpec
 from signrt.runtime.bundle.bundle import MANIFEST_NAME, Bundle
 from signrt.runtime.errors import BackendError, OptionError
+from signrt.runtime.media.frames import describe_loss
 from signrt.runtime.media.opening import Input, open_source
 from signrt.runtime.results import Result, UnreadableSource
 
@@ -175,11 +176,12 @@ class Cluster(ExitStack):
                 with self._ray_errors_as_ours(), suppress(self._ray.exceptions.RayActorError):
                     for index, result in pool.get_next_unordered():
                         waiting.remove(index)
-                        progress((result.partial if isinstance(result, UnreadableSource) else result).frames)
-                        yield (
-                            index,
-                            _with_name(result, open_source(sources[index], settings, self.window).name),
-                        )
+                        name = open_source(sources[index], settings, self.window).name
+                        transcript = result.partial if isinstance(result, UnreadableSource) else result
+                        progress(transcript.frames)
+                        if transcript.lost_frames:  # A worker's own warnings are not shown.
+                            log.warning("%s", describe_loss(name, transcript.lost_frames))
+                        yield index, _with_name(result, name)
             if size == 1:
                 break
             size = 1  # One input that crashes its worker must not cost its batch their results.

@@ -76,6 +76,10 @@ class NullBackend:
         """The back end itself, since it remembers nothing about any one sequence."""
         return self
 
+    def branch(self) -> "NullBackend":
+        """Itself, as for `new_stream_state`."""
+        return self
+
     def submit(self, chunk: Chunk) -> Callable[[], Scores]:
         """Take a chunk. The function returned gives made-up scores: [outputs, classes] and [outputs, cells]."""
         priors = chunk.priors()

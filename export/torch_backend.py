@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from copy import copy
 from types import SimpleNamespace
 from typing import Any
 
@@ -84,6 +85,10 @@ class EagerState:
         }
         memory = step.signature.fixed(STEP.dimensions).get("memory")
         self._memory = torch.zeros(memory.shape if memory else 0)
+
+    def branch(self) -> "EagerState":
+        """A copy that goes on alone. They can share their values, as a chunk makes new ones and changes none."""
+        return copy(self)
 
     @torch.inference_mode()
     def submit(self, chunk: Chunk) -> Callable[[], Scores]:

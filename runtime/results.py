@@ -69,6 +69,7 @@ class Transcript:
         letters: The characters of `text`, with their times.
         probabilities: [frames, classes], in a final result under `Settings(keep_probabilities=True)`.
         lost_frames: The time, in seconds, of each frame of a damaged video that could not be decoded.
+        unsettled: How many characters at the end of `text` later frames may still change; 0 in a final result.
     """
 
     source: str
@@ -77,6 +78,12 @@ class Transcript:
     letters: tuple[Letter, ...]
     probabilities: Values | None = field(default=None, compare=False, repr=False)
     lost_frames: tuple[float, ...] = ()
+    unsettled: int = field(default=0, compare=False)
+
+    @property
+    def settled(self) -> int:
+        """How many characters at the start of `text` no later frame can change."""
+        return len(self.text) - self.unsettled
 
     def to_dict(self) -> dict[str, Any]:
         """The transcript as JSON holds it, without the probabilities."""

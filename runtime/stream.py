@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable
 from concurrent.futures import Executor
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from typing import NamedTuple
@@ -57,8 +59,8 @@ class Stream:
             time: The time of the (first) frame in seconds. Without it, frames are `1 / settings.fps` apart.
 
         Returns:
-            The best reading so far, which trails the input by `lag` frames. Later frames may
-            revise it.
+            The best reading so far, which trails the input by `lag` frames; `preview` does not. Later frames
+            may revise all but its `settled` characters.
         """
         began = perf_counter()
         pool = self._get_pool()
@@ -91,6 +93,31 @@ class Stream:
         model_seconds = perf_counter() - resized - clip.decode_seconds
         self.timings = Timings(resized - began, model_seconds, clip.decode_seconds, clip.workers.flow_seconds)
         return clip.transcript()
+
+    def preview(self) -> Transcript:
+        """Read the frames so far without waiting for the look-ahead. The stream stays as it was.
+
+        Only the values that are still pending are computed, however long the stream has run.
+
+        Returns:
+            What `finish` would return now. Its `settled` says how much of the text later frames cannot change.
+        """
+        settled = self._clip.transcript().settled
+        finished = self.branch().finish()
+        return replace(finished, unsettled=len(finished.text) - settled)
+
+    def branch(self) -> "Stream":
+        """A cheap copy of this stream, which goes on alone. Another thread may use it while this one goes on."""
+        branch = copy(self)
+        if not self._clip.complete:
+            self._get_pool()
+            chunker = self._take_chunker()
+            try:
+                branch._clip = self._clip.branch()
+                branch._chunker = chunker.branch(branch._clip)
+            finally:
+                self._chunker = chunker
+        return branch
 
     def close_segment(self) -> tuple[Letter, ...]:
         """Take the letters so far as final, and return them. Later readings start empty; the model's state goes on."""

@@ -69,6 +69,9 @@ class StreamState(Protocol):
     def submit(self, chunk: Chunk) -> Callable[[], Scores]:
         """Start a chunk. The function returned waits for its scores, which are the caller's to keep."""
 
+    def branch(self) -> "StreamState":
+        """A copy that goes on from the chunks submitted so far. What either does later leaves the other alone."""
+
 
 class Backend(Protocol):
     """A loaded model. Any thread may use it, and each stream state is used by one thread at a time.

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from copy import copy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -205,6 +206,10 @@ class OnnxRuntimeState:
         with _reported():
             scores = self._attend(features, priors, chunk)
         return lambda: scores
+
+    def branch(self) -> "OnnxRuntimeState":
+        """A copy that goes on alone. They can share their values, as a chunk makes new ones and changes none."""
+        return copy(self)
 
     def _encode(self, chunk: Chunk) -> Any:
         backend = self._backend

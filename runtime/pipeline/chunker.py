@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from copy import copy, deepcopy
 from itertools import groupby
 from typing import NamedTuple
 
@@ -91,6 +92,18 @@ class Chunker:
             self._queue.extend([*self._held, *self._black_margin])
             self._held.clear()
             self._planner.end_clip(self._frames_sent + len(self._queue))
+
+    def branch(self, clip: ClipState) -> "Chunker":
+        """A copy that goes on alone, for `clip`, the branch of its only clip. No chunk may be running."""
+        assert not self._running
+        branch = copy(self)
+        branch._stream_state = self._stream_state.branch()
+        branch._planner = deepcopy(self._planner)
+        branch._held = self._held.copy()
+        branch._queue = self._queue.copy()
+        branch._awaited = deque(AwaitedFrame(clip, frame.is_first) for frame in self._awaited)
+        branch._running = deque()
+        return branch
 
     def dispatch(self) -> None:
         """Start one chunk, on as many of the queued frames as it holds."""

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from copy import copy
 from time import perf_counter
 
 import numpy as np
@@ -71,6 +72,15 @@ class ClipState:
         if self.settings.keep_probabilities:
             self._probabilities.append(probabilities)
 
+    def branch(self) -> "ClipState":
+        """A copy that goes on alone."""
+        branch = copy(self)
+        branch.workers = self.workers.branch()
+        branch._search = self._search.branch()
+        branch._undecoded_times = self._undecoded_times.copy()
+        branch._probabilities = self._probabilities.copy()
+        return branch
+
     def close_segment(self) -> tuple[Letter, ...]:
         """Take the letters so far as final, and start the search afresh."""
         letters = self._search.best()
@@ -84,4 +94,5 @@ class ClipState:
         if self.settings.keep_probabilities and self.ended:
             probabilities = np.concatenate(self._probabilities)
         text = "".join([letter.char for letter in letters])
-        return Transcript(self.name, text, self.decoded, letters, probabilities, tuple(self.lost))
+        unsettled = 0 if self.complete else len(letters) - self._search.settled()
+        return Transcript(self.name, text, self.decoded, letters, probabilities, tuple(self.lost), unsettled)

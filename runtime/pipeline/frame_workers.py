@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from copy import copy
 from time import perf_counter
 from typing import NamedTuple
 
@@ -69,6 +70,13 @@ class FrameWorkers:
     def accept(self, frame: PendingFrame) -> None:
         """Count a frame as part of the clip. One whose picture could not be read never is."""
         self._motions.append(frame.motion)
+
+    def branch(self) -> "FrameWorkers":
+        """A copy that goes on alone. Flows that have been started serve both."""
+        branch = copy(self)
+        branch._prior = self._prior.branch()
+        branch._motions = self._motions.copy()
+        return branch
 
     def next_prior(self) -> Pixels:
         """The next frame's prior, [map, map]. This waits for the flows that it averages."""

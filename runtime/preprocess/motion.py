@@ -5,6 +5,7 @@ first two keep no state, so a caller may run them for many frames at once, on an
 """
 
 from collections import deque
+from copy import copy
 from itertools import islice
 from typing import Any
 
@@ -74,6 +75,12 @@ class MotionPrior:
         if motion is not None:
             self._latest = motion
         self._recent.append(self._latest)
+
+    def branch(self) -> "MotionPrior":
+        """A copy that goes on alone."""
+        branch = copy(self)
+        branch._recent = self._recent.copy()
+        return branch
 
     def next(self) -> Pixels:
         """The next frame's prior, [map_size, map_size]. Motions that are still wanted count as zero."""

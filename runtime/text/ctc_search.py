@@ -1,6 +1,8 @@
 """Incremental beam search over CTC scores. A beam of one is greedy decoding."""
 
 from collections.abc import Sequence
+from copy import copy
+from itertools import takewhile
 from math import exp, log1p
 from operator import itemgetter
 from typing import Any
@@ -42,6 +44,16 @@ class BeamSearch:
         self._beam: list[tuple[float, int, int, Spelling]] = [(0.0, 0, BLANK, EMPTY)]
         self._shown: list[Spelling] = []
         self._letters: list[Letter] = []
+        self._settled = 0
+        # For spellings that were looked at lately, by identity: their first class after the settled ones.
+        self._first_unsettled: dict[int, tuple[Spelling, int]] = {}
+
+    def branch(self) -> "BeamSearch":
+        """A copy that goes on alone."""
+        branch = copy(self)
+        branch._shown = self._shown.copy()
+        branch._letters = self._letters.copy()
+        return branch
 
     def extend(self, probabilities: NDArray[np.floating[Any]], spans: Sequence[tuple[float, float]]) -> None:
         """Add frames: their probabilities [frames, classes], and the start and end time of each."""
@@ -71,6 +83,35 @@ class BeamSearch:
                 spelling = (spelling[0], spelling[1], label, spelling[3], end, max(chance, spelling[5]))
             self._beam.append((total - survivors[0][0], text, label, spelling))
 
+    def settled(self) -> int:
+        """How many leading letters all the readings share. Every later reading extends one of these."""
+        spellings = [hypothesis[3] for hypothesis in self._beam]
+        if self._agree_on_next_letter(spellings):
+            endings = [_classes_after(spelling, self._settled) for spelling in spellings]
+            columns = zip(*endings, strict=False)
+            self._settled += sum(1 for _ in takewhile(lambda column: len(set(column)) == 1, columns))
+            self._first_unsettled = {}
+        return self._settled
+
+    def _agree_on_next_letter(self, spellings: list[Spelling]) -> bool:
+        """A doubt can last for hours of text, so each call walks back only to where the one before began."""
+        known = self._first_unsettled
+        self._first_unsettled = {}
+        firsts = set()
+        for spelling in spellings:
+            if spelling[1] <= self._settled:
+                return False
+            node = spelling
+            while node[1] > self._settled + 1 and id(node) not in known:
+                node = node[0]
+            first = known[id(node)][1] if id(node) in known else node[2]
+            firsts.add(first)
+            # The last letter's node is replaced for as long as the letter lasts, so its parent is noted too.
+            for noted in (spelling, spelling[0]):
+                if noted[1] > self._settled:
+                    self._first_unsettled[id(noted)] = (noted, first)
+        return len(firsts) == 1
+
     def best(self) -> tuple[Letter, ...]:
         """The likeliest reading so far. Only the letters that changed since the last call are rebuilt."""
         spelling = self._beam[0][3]
@@ -84,3 +125,12 @@ class BeamSearch:
         self._shown[length:] = changed
         self._letters[length:] = [Letter(self._classes[node[2]], *node[3:]) for node in changed]
         return tuple(self._letters)
+
+
+def _classes_after(spelling: Spelling, count: int) -> list[int]:
+    """The classes of a spelling's letters, without the first `count`."""
+    classes = []
+    while spelling[1] > count:
+        classes.append(spelling[2])
+        spelling = spelling[0]
+    return classes[::-1]

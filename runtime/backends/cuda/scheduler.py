@@ -125,6 +125,14 @@ class Scheduler:
         weakref.finalize(stream_state, self._spare_states.append, address)
         return stream_state
 
+    def branch(self, original: "SchedulerState") -> "SchedulerState":
+        """A copy of a stream state. Each part is copied on the one CUDA stream that uses it, and so in turn."""
+        branch = self.new_stream_state()
+        with self._shared.turn():
+            self._backbone_stream.copy(branch.state, original.state, self._backbone.state_size)
+            self._step_stream.copy(branch.memory, original.memory, self._steps.memory_size)
+        return branch
+
     def submit(self, stream_state: "SchedulerState", chunk: Chunk) -> Callable[[], Scores]:
         """Start a chunk. Its priors wait for optical flow on the CPU, and no other sequence must wait with them.
 
@@ -230,3 +238,7 @@ class SchedulerState:
     def submit(self, chunk: Chunk) -> Callable[[], Scores]:
         """Start a chunk. The function returned waits for its scores."""
         return self._scheduler.submit(self, chunk)
+
+    def branch(self) -> "SchedulerState":
+        """A copy, in device memory of its own, that goes on from the chunks submitted so far."""
+        return self._scheduler.branch(self)

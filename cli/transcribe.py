@@ -122,5 +122,7 @@ def _check_outputs(
 def _formatted(transcript: Transcript, output_format: Format, named: bool) -> str:
     if output_format == "text":
         name = printable(transcript.source).replace("\n", "\\n")
-        return f"{name}\t{transcript.text}\n" if named else f"{transcript.text}\n"
+        # A recording's Enter must not look like the start of another input's line.
+        one_line = transcript.text.replace("\n", " ")
+        return f"{name}\t{one_line}\n" if named else f"{transcript.text}\n"
     return to_srt(transcript.letters) if output_format == "srt" else to_vtt(transcript.letters)

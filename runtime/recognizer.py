@@ -48,7 +48,7 @@ class Recognizer(LoadedModel):
             settings: How to prepare the frames and decode the scores.
 
         Returns:
-            The likeliest text, with each letter's times.
+            The likeliest text, with each letter's times. A recording's text is edited by its keys.
 
         Raises:
             UnreadableSource: The source is missing or damaged. The error holds what could be read.
@@ -94,10 +94,10 @@ class Recognizer(LoadedModel):
         if isinstance(sources, str | os.PathLike):
             raise InputError("transcribe_many takes a list of sources; for one, call transcribe.")
         pool = self._pool()
-        pipeline = OfflinePipeline(self._backend, self.window, pool, self.threads, settings)
-        for clip in pipeline.run(
-            (open_source(source, settings, self.window) for source in sources), progress
-        ):
+        pipeline = OfflinePipeline(self._backend, self.window, pool, self.threads, settings, self._lag_with)
+        size = self.info.input_size
+        opened = (open_source(source, settings, self.window, self.precision, size) for source in sources)
+        for clip in pipeline.run(opened, progress):
             if clip.fault is None:
                 yield clip.transcript()
             elif yield_errors:

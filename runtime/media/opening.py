@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -14,7 +13,13 @@ from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError
 from signrt.runtime.files.storage import check_exists
 from signrt.runtime.media.frames import Frame, Source, at_most, checked_pixels
-from signrt.runtime.media.recording import is_recording, read_recording
+from signrt.runtime.media.recording import (
+    SQUARES_NAME,
+    RecordedSource,
+    is_recording,
+    read_edits,
+    read_recording,
+)
 from signrt.runtime.preprocess.crop import to_model_square
 from signrt.runtime.settings import Settings
 
@@ -22,14 +27,24 @@ log = logging.getLogger(__name__)
 Input = str | os.PathLike[str] | Iterable[Pixels] | Source | Callable[[], Source]
 
 
-def open_source(given: Input, settings: Settings, window: int | None = None) -> Source:
-    """Nothing is read, and so nothing fails, until the source's frames are asked for."""
+def open_source(
+    given: Input,
+    settings: Settings,
+    window: int | None = None,
+    precision: str | None = None,
+    input_size: int | None = None,
+) -> Source:
+    """Nothing is read, and so nothing fails, until the source's frames are asked for.
+
+    The last three arguments describe the model that will read it, and matter only for a recording. A window or
+    a precision that is not the recording's gets a warning. With `input_size`, the frames may come already cropped.
+    """
     if isinstance(given, Source):
         return given
     if callable(given):
         return given()
     if isinstance(given, str | os.PathLike) and is_recording(Path(given)):
-        return _recording(os.fspath(given), settings, window)
+        return _recording(os.fspath(given), settings, window, precision, input_size)
     if isinstance(given, str | os.PathLike):
         return _file_source(os.fspath(given), Path(given), settings)
     return Source("<frames>", _array_frames(given, settings))
@@ -48,13 +63,16 @@ def load_squares(given: Input, settings: Settings, size: int, limit: int) -> tup
     return source.name, np.stack(squares)
 
 
-def _recording(name: str, settings: Settings, window: int | None) -> Source:
+def _recording(
+    name: str, settings: Settings, window: int | None, precision: str | None, input_size: int | None
+) -> Source:
     def failing(error: Exception) -> Iterator[Frame]:
         yield from ()
         raise error
 
     try:
         recording = read_recording(Path(name))
+        edits = read_edits(Path(name))
     except (InputError, OSError) as error:
         return Source(name, failing(error))
     if window != recording.window:
@@ -64,8 +82,23 @@ def _recording(name: str, settings: Settings, window: int | None) -> Source:
             recording.window or 0,
             "without it" if window is None else f"with --window {window}",
         )
+    if precision and recording.precision and precision != recording.precision:
+        log.warning(
+            "%s was recorded with --precision %s, and is being read with %s, so its text may differ.",
+            name,
+            recording.precision,
+            precision,
+        )
     replayed = settings.over(recording.settings)
-    return replace(_file_source(name, recording.video, replayed), settings=replayed)
+    squares = Path(name) / SQUARES_NAME
+    is_exact = (
+        input_size == recording.square_size
+        and replayed.crop == recording.settings.crop
+        and os.path.isfile(squares)  # noqa: PTH113
+    )
+    lost: list[float] = []
+    frames = _file_frames(squares if is_exact else recording.video, replayed, lost)
+    return RecordedSource(name, frames, "none" if is_exact else None, replayed, lost, edits)
 
 
 def _file_source(name: str, path: Path, settings: Settings) -> Source:

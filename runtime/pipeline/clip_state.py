@@ -26,7 +26,6 @@ class ClipState:
         accepted: How many of its frames have gone towards the model.
         decoded: How many of those have come out and been searched.
         ended: Whether its last frame has been accepted.
-        fault: Why it could not be read to its end, if it could not.
         decode_seconds: How long the latest `decode` took.
     """
 
@@ -38,7 +37,6 @@ class ClipState:
         self.accepted = 0
         self.decoded = 0
         self.ended = False
-        self.fault: Exception | None = None
         self.decode_seconds = 0.0
         self._search = BeamSearch(info.classes, settings.beam_width)
         self._undecoded_times: deque[float] = deque()

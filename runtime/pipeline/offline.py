@@ -12,10 +12,11 @@ from signrt.runtime.media.frames import Frame, Source
 from signrt.runtime.pipeline.chunker import Chunker
 from signrt.runtime.pipeline.clip_state import ClipState
 from signrt.runtime.pipeline.frame_workers import PendingFrame
+from signrt.runtime.pipeline.source_state import SourceState
 from signrt.runtime.preprocess.crop import to_model_square
 from signrt.runtime.settings import Settings
 
-Event = tuple[ClipState, PendingFrame | None]  # None ends the clip.
+Event = tuple[SourceState, ClipState, PendingFrame | None]  # None ends the clip.
 
 
 class OfflinePipeline:
@@ -27,40 +28,49 @@ class OfflinePipeline:
         pool: The threads that prepare frames.
         workers: How many of them there are.
         settings: The caller's settings, which a source may override.
+        lag_with: Gives how many frames a live reading is behind its input, with some settings.
     """
 
     def __init__(
-        self, backend: Backend, window: int | None, pool: Executor, workers: int, settings: Settings
+        self,
+        backend: Backend,
+        window: int | None,
+        pool: Executor,
+        workers: int,
+        settings: Settings,
+        lag_with: Callable[[Settings], int],
     ) -> None:
         self._backend = backend
         self._pool = pool
         self._settings = settings
+        self._lag_with = lag_with
         self._chunker = Chunker(backend, window)
         # This is enough to keep the workers busy, and it bounds the full-size pictures in memory.
         self._read_ahead = 8 + 2 * workers
 
-    def run(self, sources: Iterable[Source], progress: Callable[[int], None]) -> Iterator[ClipState]:
-        """Each clip, in order, once it is complete. `progress` is told how many frames were just decoded."""
+    def run(self, sources: Iterable[Source], progress: Callable[[int], None]) -> Iterator[SourceState]:
+        """Each source, in order, once it is complete. `progress` is told how many frames were just decoded."""
         chunker = self._chunker
-        ended: deque[ClipState] = deque()
+        ended: deque[SourceState] = deque()
         unreadable = None
 
-        def collect(leave: int) -> Iterator[ClipState]:
+        def collect(leave: int) -> Iterator[SourceState]:
             if decoded := chunker.collect(leave):
                 progress(decoded)
             while ended and ended[0].complete:
                 yield ended.popleft()
 
-        for clip, frame in _ahead(self._start(sources), self._read_ahead):
+        for state, clip, frame in _ahead(self._start(sources), self._read_ahead):
             if frame is None:
                 chunker.end(clip)
-                ended.append(clip)
-            elif clip is not unreadable:
+                if clip is state.part:
+                    ended.append(state)
+            elif state is not unreadable:
                 try:
                     chunker.add(clip, frame, frame.picture.result().pixels)
                 except (InputError, OSError) as error:
-                    clip.fault = error
-                    unreadable = clip
+                    state.fault = error
+                    unreadable = state
             # Staying a chunk behind gives the workers flows to compute while this thread waits for the model.
             while chunker.queued >= 2 * chunker.chunk_size:
                 chunker.dispatch()
@@ -71,22 +81,28 @@ class OfflinePipeline:
         yield from collect(0)
 
     def _start(self, sources: Iterable[Source]) -> Iterator[Event]:
-        """Hand each frame to a worker. A source's fault is kept with its clip, so that the others go on."""
+        """Hand each frame to a worker. A source's fault is kept with its state, so that the others go on."""
         for source in sources:
-            clip = ClipState(source.name, self._backend.info, source.effective(self._settings), source.lost)
+            settings = source.effective(self._settings)
+            state = SourceState(source, self._backend.info, settings, self._lag_with(settings))
             try:
                 is_empty = True
                 for frame in source.frames:
-                    if clip.fault:
+                    if state.fault:
                         break
                     is_empty = False
+                    previous = state.part
+                    state.place(frame.time)
+                    clip = state.part
+                    if clip is not previous:
+                        yield state, previous, None
                     load_square = partial(self._square, clip, frame)
-                    yield clip, clip.workers.start(self._pool, load_square, frame.time)
+                    yield state, clip, clip.workers.start(self._pool, load_square, frame.time)
                 if is_empty:
                     raise InputError(f"{source.name} has no frames.")
             except (InputError, OSError) as error:
-                clip.fault = clip.fault or error
-            yield clip, None
+                state.fault = state.fault or error
+            yield state, state.part, None
 
     def _square(self, clip: ClipState, frame: Frame) -> Pixels:
         size = self._backend.info.input_size

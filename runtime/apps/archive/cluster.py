@@ -176,7 +176,7 @@ class Cluster(ExitStack):
                 with self._ray_errors_as_ours(), suppress(self._ray.exceptions.RayActorError):
                     for index, result in pool.get_next_unordered():
                         waiting.remove(index)
-                        name = open_source(sources[index], settings, self.window).name
+                        name = open_source(sources[index], settings, self.window, self.precision).name
                         transcript = result.partial if isinstance(result, UnreadableSource) else result
                         progress(transcript.frames)
                         if transcript.lost_frames:  # A worker's own warnings are not shown.

@@ -12,7 +12,7 @@ from signrt.bench.serving import serving
 from signrt.runtime import Stream
 from signrt.runtime.apps.interpreter.live_model import LiveModel
 from signrt.runtime.apps.server.config import LocalMode, ServerConfig
-from tests.helpers.browser import opened
+from tests.helpers.browser import caption, opened, press, wait_for_caption
 from tests.helpers.live_server import TOKEN, command
 from tests.helpers.support import read_frames, write_video
 
@@ -22,14 +22,6 @@ pytestmark = [pytest.mark.usefixtures("chromium"), pytest.mark.slow]
 @pytest.fixture
 def live(recognizer):
     return LiveModel(lambda *_: recognizer, None)
-
-
-def caption(page):
-    return page.locator("#caption").text_content()
-
-
-def wait_for_caption(page, text):
-    expect(page.locator("#caption")).to_have_js_property("textContent", text)
 
 
 def test_hello_is_read_practised_recorded_and_replayed(signrt, published, reference, tmp_path):
@@ -47,8 +39,7 @@ def test_hello_is_read_practised_recorded_and_replayed(signrt, published, refere
         expect(page.locator("#word .read")).to_have_count(5)
         expect(page.locator("#progress")).to_contain_text("Well done")
         expect(page.locator("#lag")).to_contain_text(re.compile(r"\d s"))
-        page.get_by_role("button", name="Next word").click()
-        expect(page.locator("#word")).to_have_text("<IMGSRC=X>")
+        expect(page.locator("#word span")).to_have_text(list("<IMGSRC=X>"))
         assert not (tmp_path / "recordings").exists()
         page.keyboard.press("r")
         expect(page.locator("#recording")).to_be_visible()
@@ -60,6 +51,7 @@ def test_hello_is_read_practised_recorded_and_replayed(signrt, published, refere
         page.keyboard.press("q")
         expect(page.locator("#problem")).to_contain_text("Stopped")
         assert "HELLO" in caption(page)
+        press(page, "End signrt")
         assert process.wait(30) == 0
     (folder,) = (tmp_path / "recordings").iterdir()
     assert read_frames(folder / "video.mkv").shape[1:] == (480, 640, 3)
@@ -83,10 +75,10 @@ def test_each_key_and_button_with_the_server_s_own_source(live, clip, tmp_path):
             assert text
             page.get_by_role("button", name="Copy").click()
             expect(page.locator("#notice")).to_have_text("Copied.")
-            assert page.evaluate("navigator.clipboard.readText()").upper() == text
+            assert page.evaluate("navigator.clipboard.readText()") == text
             with page.expect_download() as download:
                 page.get_by_role("button", name="Save").click()
-            assert download.value.path().read_text().upper() == text + "\n"
+            assert download.value.path().read_text() == text + "\n"
             for (key, name), after in zip(edits, [f"{text} ", f"{text} \n", f"{text} ", ""], strict=True):
                 page.keyboard.press(key) if by_keyboard else page.get_by_role(
                     "button", name=name, exact=True
@@ -163,5 +155,5 @@ def test_a_slow_machine_drops_frames_says_so_and_offers_int8(recognizer, tmp_pat
     with serving(live, ServerConfig(local_mode=LocalMode(tmp_path))) as url, opened(url) as page:
         expect(page.locator("#slow")).to_contain_text("dropped evenly")
         page.get_by_role("button", name="Speed up with INT8").click()
-        expect(page.locator("#notice")).to_contain_text("Keep fingerspelling")
+        expect(page.locator("#calibration")).to_contain_text("Keep fingerspelling")
         assert int(page.locator("#dropped").text_content()) >= 5

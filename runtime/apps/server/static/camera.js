@@ -3,7 +3,7 @@
 const PROBLEMS = {
   NotAllowedError: "The camera is blocked. Allow it in the browser's settings for this page.",
   NotFoundError: "No camera was found. Plug one in.",
-  OverconstrainedError: "That camera is no longer there. Choose another under Settings.",
+  OverconstrainedError: "That camera is no longer there. Try again to use another.",
   NotReadableError: "The camera is busy. Close the other program that is using it.",
 };
 const QUALITY = 0.95;
@@ -55,8 +55,12 @@ export class Camera {
     try {
       const stream = await navigator.mediaDevices.getUserMedia({ video: { width: 640, height: 480, ...choice } });
       const [track] = stream.getTracks();
-      if (attempt !== this.#attempt) return track.stop() ?? null; // Stopped while the browser was asking.
-      this.#video.srcObject = this.#stream = stream;
+      if (attempt !== this.#attempt) {
+        track.stop(); // The user pressed Stop while the browser was asking.
+        return null;
+      }
+      this.#stream = stream;
+      this.#video.srcObject = stream;
       track.onended = () => {
         this.stop();
         this.onProblem("The camera was unplugged or taken by another program.");
@@ -65,7 +69,10 @@ export class Camera {
       const devices = await navigator.mediaDevices.enumerateDevices();
       if (attempt !== this.#attempt) return null;
       this.#follow();
-      return { cameras: devices.filter(({ kind }) => kind === "videoinput"), current: track.getSettings().deviceId };
+      const cameras = devices
+        .filter(({ kind }) => kind === "videoinput")
+        .map(({ deviceId: id, label }, index) => ({ id, label: label || `Camera ${index + 1}` }));
+      return { cameras, activeCameraId: track.getSettings().deviceId };
     } catch (error) {
       if (attempt === this.#attempt) this.onProblem(PROBLEMS[error.name] ?? `The camera failed: ${error.message}`);
       return null;
@@ -89,7 +96,8 @@ export class Camera {
   /** The centre square at `size`, which is all that the model sees; without a size, the whole picture. */
   jpeg(size) {
     const { videoWidth: width, videoHeight: height } = this.#video;
-    const [canvas, wanted] = [this.#canvas, { width: size ?? width, height: size ?? height }];
+    const canvas = this.#canvas;
+    const wanted = { width: size ?? width, height: size ?? height };
     if (canvas.width !== wanted.width || canvas.height !== wanted.height) Object.assign(canvas, wanted);
     const context = canvas.getContext("2d", { willReadFrequently: true, alpha: false });
     if (size) drawSquare(context, this.#video, size);

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -77,8 +78,8 @@ class NullBackend:
         return self
 
     def branch(self) -> "NullBackend":
-        """Itself, as for `new_stream_state`."""
-        return self
+        """A copy that goes on spelling from the same place."""
+        return copy(self)
 
     def submit(self, chunk: Chunk) -> Callable[[], Scores]:
         """Take a chunk. The function returned gives made-up scores: [outputs, classes] and [outputs, cells]."""

@@ -1,4 +1,4 @@
-"""Processing time for each frame at camera pace, and the time to start."""
+"""Processing time for each frame at camera pace, the wait for its text, and the time to start."""
 
 import os
 import pickle
@@ -15,6 +15,7 @@ import numpy as np
 from signrt.bench.baselines.original import BaselineWindow, LiveReader
 from signrt.bench.reporting.report import BASELINE, Row
 from signrt.bench.session import BenchSession, with_ratios
+from signrt.bench.suites import caption_wait
 from signrt.runtime.arrays import Pixels
 
 SUITE = "latency"
@@ -26,7 +27,7 @@ STAGES = {"resize": "crop and resize", "model": "model, with transfers", "decode
 
 
 def run(session: BenchSession) -> list[Row]:
-    """Milliseconds for a live frame, in all and by stage, and seconds for a warm and a cold start."""
+    """Milliseconds for a live frame, in all, by stage and until its text, and seconds for a warm and a cold start."""
     count = _frames_in_a_round(session)
     baseline_count = count if session.gpu is not None else count // 10  # On a CPU it is that much slower.
     readers: dict[str, tuple[LiveReader, int]] = {
@@ -43,7 +44,8 @@ def run(session: BenchSession) -> list[Row]:
             for case, seconds in _at_camera_pace(reader, frames, pushes):
                 samples[case, subject].append(1000 * seconds)
     rows = [_row(session, *key, milliseconds) for key, milliseconds in samples.items()]
-    return with_ratios([*rows, *_time_starts(session)], {"cold start": "warm start"})
+    rows += [*caption_wait.rows(session, SUITE), *_time_starts(session)]
+    return with_ratios(rows, {"cold start": "warm start", **caption_wait.BASELINE_CASES})
 
 
 def _frames_in_a_round(session: BenchSession) -> int:

@@ -4,19 +4,27 @@ import math
 from collections import deque
 from pathlib import Path
 from time import perf_counter
-from typing import Any, Literal
+from typing import Any
 
-from signrt.runtime import Settings
+from signrt.runtime import Recognizer, Settings
 from signrt.runtime.apps.interpreter.live_model import AnyModel
-from signrt.runtime.apps.interpreter.readers import Letters, open_reader
+from signrt.runtime.apps.interpreter.previews import Previewer
+from signrt.runtime.apps.interpreter.readers import (
+    LetterReader,
+    Letters,
+    open_reader,
+    sign_that_ends,
+    typed_signs,
+)
 from signrt.runtime.apps.interpreter.recorder import Recorder
+from signrt.runtime.apps.interpreter.spare_time import spare_time_of
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError
 from signrt.runtime.media.frames import RateLimit
 from signrt.runtime.model.family import BACKSPACE
+from signrt.runtime.text.editing import Key, edited
 
 RATE_FRAMES = 30  # The frame rate that is reported is the mean over this many.
-Key = Literal["space", "enter", "backspace", "delete"]
 
 
 class Interpreter:
@@ -26,13 +34,23 @@ class Interpreter:
         recognizer: An open Recognizer or Classifier. The caller closes it.
         settings: How frames are prepared and decoded.
         text: What the caption starts with.
+        held: The `held` of the interpreter that this one takes over from. Without it, the signer may still be
+            holding the last sign of `text`.
+        previews: Whether to use spare time to show letters that are still within the model's look-ahead.
 
     Attributes:
         frames: How many frames have been pushed.
         recorder: The recording in progress, if any.
     """
 
-    def __init__(self, recognizer: AnyModel, settings: Settings, text: str = "") -> None:
+    def __init__(
+        self,
+        recognizer: AnyModel,
+        settings: Settings,
+        text: str = "",
+        held: str | None = None,
+        previews: bool = True,
+    ) -> None:
         self.recognizer = recognizer
         self.settings = settings
         self.frames = 0
@@ -41,15 +59,29 @@ class Interpreter:
         self._last_time = -math.inf
         self._rate_limit = RateLimit(settings.fps)
         self._recent_times: deque[float] = deque(maxlen=RATE_FRAMES)
-        self._restart()
+        self._previewer: Previewer | None = None
+        if previews and isinstance(recognizer, Recognizer):  # A classifier has no look-ahead.
+            self._previewer = Previewer(spare_time_of(recognizer))
+        self._reader = open_reader(recognizer, settings, held or sign_that_ends(text, recognizer))
 
     def _restart(self) -> None:
-        self._reader = open_reader(self.recognizer, self.settings)
+        self._reader = open_reader(self.recognizer, self.settings, self.held)
+
+    @property
+    def held(self) -> str | None:
+        """The class of the sign that a classifier typed last, which is not typed again while it is held."""
+        return self._reader.held
 
     @property
     def text(self) -> str:
-        """The whole caption. Later frames may still revise its last letters."""
+        """The whole caption, with the latest preview. It changes only when a method is called."""
         return self._settled_text + "".join(letter.char for letter in self._reader.provisional)
+
+    @property
+    def provisional(self) -> str:
+        """The end of `text` that later frames may still change."""
+        letters = self._reader.provisional
+        return "".join(letter.char for letter in letters[len(letters) - self._reader.unsettled :])
 
     def admits(self, time: float) -> bool:
         """Whether a frame at `time` seconds is wanted, at the target rate. Ask once for each frame.
@@ -72,8 +104,9 @@ class Interpreter:
             time: When it was taken, in seconds.
 
         Returns:
-            The reading, as JSON holds it: `text`, `time`, `frames`, `runtime_ms`, `fps`, and the details that
-            `Reader.push` gives.
+            The reading, as JSON holds it: `text`, `provisional`, `time`, `frames`, `runtime_ms`, `fps`, the
+            details that `Reader.push` gives, and for fingerspelling `text_lag_ms`: how long before this
+            frame the newest one that `text` reflects was taken.
 
         Raises:
             OSError: The recording cannot be written. The caption has lost nothing.
@@ -87,17 +120,25 @@ class Interpreter:
         span = time - self._recent_times[0]
         reading = {"time": time, "frames": self.frames, "runtime_ms": round(1000 * runtime, 2)}
         fps = round((len(self._recent_times) - 1) / span, 1) if span else 0.0
-        return {"text": self.text, **reading, "fps": fps, **details}
+        if isinstance(self._reader, LetterReader):
+            if self._previewer:
+                self._previewer.follow(self._reader, time, began)
+            details["text_lag_ms"] = round(1000 * self._reader.frames_behind / fps) if fps else 0
+        return {"text": self.text, "provisional": self.provisional, **reading, "fps": fps, **details}
 
     def _settle(self, letters: Letters, picture: Pixels | None = None, time: float = 0.0) -> None:
         for letter in letters:  # Before the recorder, which can fail, so that no text is lost.
             if letter.char == BACKSPACE:
-                self._settled_text = self._settled_text[:-1]
+                self._edit("backspace")
             else:
                 self._settled_text += letter.char
         if self.recorder:
             if picture is not None:
                 self.recorder.add_frame(picture, time)
+            if picture is None:
+                self.recorder.add_finish()
+            elif letters and isinstance(self.recognizer, Recognizer):  # Only a pause makes its letters final.
+                self.recorder.add_pause()
             self.recorder.add_letters(letters)
 
     def flush(self) -> None:
@@ -108,24 +149,20 @@ class Interpreter:
 
     def press(self, key: Key) -> None:
         """Edit the caption: add a "space" or an "enter", "backspace" over the last sign, or "delete" it all."""
-        if key in ("space", "enter"):  # What was signed before the key belongs before it.
-            self.flush()
-            self._settled_text += " " if key == "space" else "\n"
-        else:  # These act on what the user can see.
-            letters = self._reader.provisional
-            self._restart()
-            self._settle(letters)
-            if key == "backspace":
-                self._settled_text = self._settled_text[: -self._last_sign_length()]
-            elif key == "delete":
-                self._settled_text = ""
+        shown = len(self.text)
+        try:
+            self.flush()  # What was signed before the key belongs before it.
+        finally:  # The recording may have failed, but the key still counts.
+            # Backspace is aimed at the last letter that was shown, so any that the flush found after it go too.
+            presses = len(self._settled_text) - shown + 1 if key == "backspace" else 1
+            for _ in range(presses):
+                self._edit(key)
         if self.recorder:
-            self.recorder.add_key(key, self._last_time)
+            for _ in range(presses):
+                self.recorder.add_key(key)
 
-    def _last_sign_length(self) -> int:
-        """How many characters Backspace removes: one, or the whole of a classifier's word."""
-        words = (f"{name} " for name in self.recognizer.info.classes if len(name) > 1)
-        return max((len(word) for word in words if self._settled_text.endswith(word)), default=1)
+    def _edit(self, key: Key) -> None:
+        self._settled_text = edited(self._settled_text, key, typed_signs(self.recognizer).values())
 
     def start_recording(self, parent: Path) -> None:
         """Record frames, letters and keys into a new folder in `parent`, unless a recording is in progress."""

@@ -94,7 +94,7 @@ def test_a_recording_replays_with_its_settings(signrt, bundle, clip, tmp_path):
         recording = read_recording(folder)
         frames = read_frames(recording.video)
         assert np.abs(frames.astype(int) - clip[:30, :31]).mean() < 3
-        expected = windowed.transcribe(frames, replace(settings, keep_probabilities=True))
+        expected = windowed.transcribe(clip[:30, :31], replace(settings, keep_probabilities=True))
     signrt("transcribe", folder, "-m", bundle, "--device", "cpu", "--probs", tmp_path / "p.npy").succeeded()
     assert np.allclose(np.load(tmp_path / "p.npy"), expected.probabilities, atol=1e-5)
     (folder / "recording.json").write_text('{"format": "signrt-recording", "version": 1}')
@@ -154,7 +154,9 @@ def test_a_network_source(clip, tmp_path):
 )
 def test_the_default_mode(generation, fps, fast, window, tiny_checkpoint, monkeypatch):
     checkpoint = prepare(tiny_checkpoint(generation))
-    live = LiveModel(lambda size, int8: Recognizer(checkpoint, device="cpu", window=size), None)
+    live = LiveModel(
+        lambda size, int8: Recognizer(checkpoint, device="cpu", window=size), None, previews=False
+    )
     assert (models.keeps_up(live.recognizer, 0.01), models.keeps_up(live.recognizer, 1e6)) == (True, False)
     monkeypatch.setattr(models, "keeps_up", lambda recognizer, fps: fast or recognizer.window is None)
     live.shorten_lag(fps)

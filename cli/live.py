@@ -30,12 +30,14 @@ from signrt.runtime.apps.server.config import (
     LocalMode,
     ServerConfig,
     check_fps,
+    is_loopback,
 )
 from signrt.runtime.errors import OptionError
 from signrt.runtime.files.text import read_column
 from signrt.runtime.host import require_packages
 from signrt.runtime.model.families import MICT_RANET
 from signrt.runtime.model.training import TrainingFacts
+from signrt.runtime.settings import parse_crop
 
 if TYPE_CHECKING:
     from signrt.runtime.apps.server.server import Server
@@ -66,7 +68,16 @@ class LiveOptions(GloveOptions, DeviceOptions):
     mirror: Annotated[
         bool, Option("--mirror", help="Mirror the model's input, for a left-handed signer.")
     ] = False
+    crop: Annotated[
+        str,
+        Option(
+            help="auto (the model's own), centre, corner, none, or X,Y,WIDTH,HEIGHT in the camera's pixels."
+        ),
+    ] = "auto"
     decoder: Annotated[Literal["beam", "greedy"], Option(help="How scores become text.")] = "beam"
+    preview: Annotated[
+        bool, Option(help="Use spare time to show letters before the look-ahead has passed.")
+    ] = True
 
     def settings(self, model: Prepared) -> Settings:
         """The settings that suit this model on a camera, changed as the options say."""
@@ -74,12 +85,13 @@ class LiveOptions(GloveOptions, DeviceOptions):
         fps = usual.fps if self.fps is None else self.fps
         check_fps(fps)
         chosen = {name: vars(self)[name] for name in ("decoder", "flow_span", "mirror", "denoise")}
-        return replace(usual, fps=fps, hues=self.hues(), **chosen)
+        crop = usual.crop if self.crop == "auto" else parse_crop(self.crop)
+        return replace(usual, fps=fps, crop=crop, hues=self.hues(), **chosen)
 
     def open(self, model: Prepared, facts: TrainingFacts) -> LiveModel:
         """Load the model, with what its user knows of a classifier's training."""
         launcher = Launcher(self.backend, self.device, self.precision, self.window, self.threads)
-        return launcher.open_live(model, self.settings(model), facts)
+        return launcher.open_live(model, self.settings(model), facts, self.preview)
 
 
 @dataclass(frozen=True)
@@ -102,6 +114,16 @@ class NetworkOptions:
         return Server(
             ServerConfig(self.host, self.port, self.token, self.cert, self.key, settings, limits, local_mode)
         )
+
+    def explain_link(self, url: str) -> None:
+        """If there is a token, say how to make the page's link. The token itself stays out of the log."""
+        if self.token:
+            log.info(
+                "To use the page, open %s#token=TOKEN with your token (SIGNRT_TOKEN or --token) in place of TOKEN.",
+                url,
+            )
+            if not is_loopback(self.host):
+                log.info("From another device, put this machine's name or address in that link.")
 
 
 @expand_option_groups
@@ -141,7 +163,7 @@ def webcam(
     settings = live.settings(model)
     if headless:
         with closing(live.open(model, facts)) as opened:
-            interpreter = Interpreter(opened.recognizer, settings)
+            interpreter = Interpreter(opened.recognizer, settings, previews=opened.previews)
             capture = Capture(source or "0", settings.fps, skip_frames)
             with finishing_on_signal(capture.close):
                 for reading in readings(interpreter, capture):
@@ -157,6 +179,7 @@ def webcam(
         def announce() -> None:
             while_serving.enter_context(finishing_on_signal(server.stop))
             log.info("The interpreter is at %s", server.url)
+            network.explain_link(server.url)
             if browser:  # A text-mode browser would block.
                 page = server.url + (f"#token={network.token}" if network.token else "")
                 threading.Thread(target=webbrowser.open, args=[page], daemon=True).start()
@@ -186,4 +209,9 @@ def serve(
         closing(network.listen(live.settings(model), limits)) as server,
         closing(live.open(model, facts)) as opened,
     ):
-        server.run(opened, lambda: log.info("Serving at %s", server.url))
+
+        def announce() -> None:
+            log.info("Serving at %s", server.url)
+            network.explain_link(server.url)
+
+        server.run(opened, announce)

@@ -10,7 +10,7 @@ from signrt.export.labels import ask_for_labels, is_classifier, takes_labels
 from signrt.export.onnx.int8 import MAX_DRIFT, calibrate, supports_int8
 from signrt.runtime import Classifier, Recognizer, Settings
 from signrt.runtime.apps.archive.cluster import Cluster
-from signrt.runtime.apps.interpreter.live_model import LiveModel
+from signrt.runtime.apps.interpreter.live_model import LiveModel, Progress
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.backends.choice import OpenedBackend, recheck_backend
 from signrt.runtime.backends.contract import Model
@@ -72,23 +72,29 @@ class Launcher:
         log.info("Using %s", cluster.description)
         return cluster
 
-    def open_live(self, model: Model, settings: Settings, facts: TrainingFacts) -> LiveModel:
+    def open_live(
+        self, model: Model, settings: Settings, facts: TrainingFacts, previews: bool = True
+    ) -> LiveModel:
         """Load a model for a live app, whose user can change its window or calibrate INT8 later.
 
-        A `window` of 0 streams. None streams too, unless that lags and the machine keeps up with a window.
+        A `window` of 0 streams. None streams too, unless that lags, even with any `previews`, and the machine
+        keeps up with a window.
         """
-        unmirrored = replace(settings, mirror=False)  # The frames for calibration have been mirrored already.
+        # The frames for calibration have been cropped and mirrored already.
+        on_squares = replace(settings, crop="none", mirror=False)
 
         def reopen(window: int | None, int8: bool) -> Recognizer | Classifier:
             launcher = replace(self, backend="auto", precision="int8") if int8 else self
             return replace(launcher, window=window).open_any(
-                model.bundle("int8") if int8 else model, unmirrored, facts
+                model.bundle("int8") if int8 else model, on_squares, facts
             )
 
-        def calibrate_on(frames: Pixels) -> None:
-            calibrate(model.bundle("int8"), [frames], unmirrored)
+        def calibrate_on(frames: Pixels, progress: Progress) -> None:
+            calibrate(model.bundle("int8"), [frames], on_squares, progress=progress)
 
-        live = LiveModel(reopen, self.window or None, calibrate_on if supports_int8(model.family) else None)
+        live = LiveModel(
+            reopen, self.window or None, calibrate_on if supports_int8(model.family) else None, previews
+        )
         if self.window is None:
             live.shorten_lag(settings.fps)
         return live

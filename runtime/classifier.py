@@ -130,7 +130,7 @@ class Preparer:
         if prepare is None and isinstance(frame, np.ndarray) and frame.ndim == 1:
             return np.array(checked_keypoints(frame[None], info.keypoint_layout, "Keypoints")[0], np.float32)
         crop = self._usual_crop if settings.crop == "auto" else settings.crop
-        region = cropped(checked_pixels(frame), crop, name)
+        region = cropped(checked_pixels(frame), crop, name, settings.mirror)
         region = np.ascontiguousarray(region[:, ::-1]) if settings.mirror else region
         if prepare is not None:
             return prepare(region, info.frame_shape, settings)

@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 
 from signrt.export.onnx.writer import AnswersFile, GraphFile, model_changes, write_files
 from signrt.runtime import Recognizer, Settings
+from signrt.runtime.apps.interpreter.calibration import CalibrationRefused, check_signing
+from signrt.runtime.apps.interpreter.live_model import Progress
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.backends.choice import OpenedBackend
 from signrt.runtime.backends.contract import BackendConfig
@@ -37,6 +39,10 @@ MAX_FRAMES = 300  # Of each clip.
 # Calibration holds every activation of one piece in memory.
 PIECE_FRAMES = 8
 MAX_PIECES = 32
+# Roughly how much of a calibration is over after FP32's reading, the quantising and INT8's reading.
+AFTER_FP32 = 0.2
+AFTER_QUANTISING = 0.7
+AFTER_INT8 = 0.8
 QUANTISED = ["Conv", "Add", "Relu", "MaxPool", "Gather", "Reshape"]
 
 
@@ -61,7 +67,11 @@ def supports_int8(family: Family) -> bool:
 
 
 def calibrate(
-    bundle: Bundle, clips: Sequence[Input], settings: Settings, max_drift: float = MAX_DRIFT
+    bundle: Bundle,
+    clips: Sequence[Input],
+    settings: Settings,
+    max_drift: float = MAX_DRIFT,
+    progress: Progress = lambda share: None,
 ) -> Bundle:
     """Add INT8 graphs to a bundle.
 
@@ -70,12 +80,14 @@ def calibrate(
         clips: Clips of signing. Every second one is held out to judge the result; of one clip, its second half.
         settings: How the clips are cropped and read.
         max_drift: The percentage of held-out letters that INT8 may change.
+        progress: Told, between the steps, what share of the work is done. It may raise to end the work.
 
     Returns:
         The bundle, opened again.
 
     Raises:
-        InputError: The clips have too few letters, or INT8 changes too many. The bundle is then unchanged.
+        CalibrationRefused: The clips are too short, are still or have too few letters, or INT8 changes too
+            many. The bundle is then unchanged.
     """
     bundle.family.check_options(None, "int8")
     if not clips:
@@ -88,21 +100,30 @@ def calibrate(
     expected = _read(bundle, "fp32", held_out, on_squares) if all(map(len, held_out)) else []
     letters = sum(map(len, expected))
     if letters < MIN_LETTERS:
-        raise InputError(
+        raise CalibrationRefused(
             f"FP32 reads {letters} letters in the held-out clips, and judging INT8 takes at least {MIN_LETTERS}. "
-            "Give more clips, or longer ones."
+            "Give more clips, or longer ones.",
+            "Too few letters were read to check INT8 against. Try again, and fingerspell inside the square "
+            "for the whole countdown.",
         )
+    check_signing(squares)
     log.info("Calibrating INT8 on %d frames", sum(map(len, squares[::2])))
-    files = quantise(bundle, squares[::2])
+    files = quantise(
+        bundle, squares[::2], lambda share: progress(AFTER_FP32 + share * (AFTER_QUANTISING - AFTER_FP32))
+    )
+    progress(AFTER_QUANTISING)
     with TemporaryDirectory(prefix="signrt-") as folder:
         write_files(Path(folder), replace(bundle.manifest, graphs=(), answers=()), files)
         found = _read(Bundle(folder), "int8", held_out, on_squares)
     pairs = (pair for texts in zip(expected, found, strict=True) for pair in align(*texts))
     drift = Drift(letters, sum(pair.label != pair.predicted for pair in pairs))
     if 100 * drift.changed > max_drift * letters:
-        raise InputError(
-            f"INT8 was refused: {drift}, and the margin is {max_drift:g}%. Use fp32, or more clips."
+        raise CalibrationRefused(
+            f"INT8 was refused: {drift}, and the margin is {max_drift:g}%. Use fp32, or more clips.",
+            f"INT8 was refused, because it changed {drift.changed} of your {letters} letters. Try again, "
+            "spelling steadily in good light, or lower Target FPS in Settings instead.",
         )
+    progress(AFTER_INT8)
     log.info("INT8 accepted: %s", drift)
     return add_graphs(bundle, files)
 
@@ -165,17 +186,26 @@ def whole_clip_inputs(bundle: Bundle, frames: Pixels) -> dict[str, NDArray[Any]]
     return {"frames": frames, **planner.advance(len(frames)).tables, **zeros}
 
 
-def quantise(bundle: Bundle, clips: Sequence[Pixels]) -> list[GraphFile]:
+def quantise(
+    bundle: Bundle, clips: Sequence[Pixels], progress: Progress = lambda share: None
+) -> list[GraphFile]:
     """INT8 graphs calibrated on these clips, each uint8 [frames, size, size, 3]. Nothing checks them here.
 
-    The step is a small share of the work, and stays FP32.
+    The step is a small share of the work, and stays FP32. `progress` is told what share of the clips is read.
     """
     require_packages("onnx")
     import_onnxruntime(BackendConfig(None, "int8"))
     from onnxruntime.quantization import QuantType, quantize_static
 
     pieces = [clip[at : at + PIECE_FRAMES] for clip in clips for at in range(0, len(clip), PIECE_FRAMES)]
-    inputs = (whole_clip_inputs(bundle, piece) for piece in pieces[:: -(-len(pieces) // MAX_PIECES)])
+    pieces = pieces[:: -(-len(pieces) // MAX_PIECES)]
+
+    def each_input() -> Iterator[dict[str, NDArray[Any]]]:
+        for index, piece in enumerate(pieces):
+            progress(index / len(pieces))
+            yield whole_clip_inputs(bundle, piece)
+
+    inputs = each_input()
     backbone = bundle.graph("backbone", "fp32")
     step = bundle.graph("step", "fp32")
     with TemporaryDirectory(prefix="signrt-") as folder, _without_root_warnings():

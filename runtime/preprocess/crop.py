@@ -10,25 +10,31 @@ from signrt.runtime.settings import Box, Crop
 CORNER_SIDE = 400
 
 
-def crop_box(crop: Crop, width: int, height: int) -> Box:
-    """The rectangle that a crop means in a picture of this size. "auto" is the centre square."""
+def crop_box(crop: Crop, width: int, height: int, mirror: bool = False) -> Box:
+    """The rectangle that a crop means in a picture of this size.
+
+    "auto" is the centre square. "corner" is at the top left, where a camera sees the signer's right hand, or
+    with `mirror` at the top right.
+    """
     if isinstance(crop, Box):
         return crop
     if crop == "none":
         return Box(0, 0, width, height)
     side = min(width, height)
     if crop == "corner":
-        return Box(0, 0, min(side, CORNER_SIDE), min(side, CORNER_SIDE))
+        side = min(side, CORNER_SIDE)
+        return Box(width - side if mirror else 0, 0, side, side)
     return Box((width - side) // 2, (height - side) // 2, side, side)
 
 
-def cropped(picture: Pixels, crop: Crop, name: str = "") -> Pixels:
+def cropped(picture: Pixels, crop: Crop, name: str = "", mirror: bool = False) -> Pixels:
     """The crop's rectangle, black where it lies outside the picture. The result may be a view of `picture`.
 
-    `name` is the file that the picture came from, for the error about a crop that misses it.
+    `name` is the file that the picture came from, for the error about a crop that misses it. `mirror`
+    places the rectangle as for `crop_box`, and flips nothing.
     """
     height, width = picture.shape[:2]
-    box = crop_box(crop, width, height)
+    box = crop_box(crop, width, height, mirror)
     left = max(box.x, 0)
     top = max(box.y, 0)
     right = min(box.x + box.width, width)
@@ -47,7 +53,7 @@ def cropped(picture: Pixels, crop: Crop, name: str = "") -> Pixels:
 
 def to_model_square(picture: Pixels, crop: Crop, size: int, mirror: bool = False, name: str = "") -> Pixels:
     """The crop resized to [size, size, 3]. It is never a view that would keep a larger picture in memory."""
-    square = cropped(picture, crop, name)
+    square = cropped(picture, crop, name, mirror)
     if square.shape[:2] != (size, size):
         square = np.asarray(cv2.resize(square, (size, size), interpolation=cv2.INTER_LINEAR))
     elif square.shape != picture.shape:

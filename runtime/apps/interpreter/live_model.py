@@ -7,7 +7,10 @@ from time import perf_counter
 import numpy as np
 
 from signrt.runtime import Classifier, Recognizer
+from signrt.runtime.apps.interpreter.spare_time import expected_wait, spare_time_of
 from signrt.runtime.arrays import Pixels
+from signrt.runtime.classifier import SignStream
+from signrt.runtime.stream import Stream
 from signrt.runtime.temporal.window import MAX_WINDOW
 
 log = logging.getLogger(__name__)
@@ -18,6 +21,9 @@ SPARE_TIME = 1.25  # The camera, the page and the flow need some too.
 
 AnyModel = Recognizer | Classifier
 Opener = Callable[[int | None, bool], AnyModel]
+Progress = Callable[
+    [float], object
+]  # It is told the share of the work that is done, and may raise to end it.
 
 
 class LiveModel:
@@ -26,15 +32,22 @@ class LiveModel:
     Args:
         opener: Opens the model, given the window and whether to use INT8.
         window: The window to start with, or None for streaming.
-        calibrate: Prepares INT8 from frames, or raises. None if the model has no INT8.
+        calibrate: Prepares INT8 from frames and reports its progress, or raises. None if the model has no INT8.
+        previews: Whether captions that use this model show previews.
 
     Attributes:
         recognizer: The Recognizer or Classifier that is in use.
+        previews: As given.
     """
 
     def __init__(
-        self, opener: Opener, window: int | None, calibrate: Callable[[Pixels], object] | None = None
+        self,
+        opener: Opener,
+        window: int | None,
+        calibrate: Callable[[Pixels, Progress], object] | None = None,
+        previews: bool = True,
     ) -> None:
+        self.previews = previews
         self._open = opener
         self._calibrate = calibrate
         self._int8 = False
@@ -49,6 +62,7 @@ class LiveModel:
     def _replace(self, recognizer: AnyModel) -> None:
         old = self.recognizer
         self.recognizer = _warmed(recognizer)
+        spare_time_of(old).drain()
         old.close()
 
     def use_window(self, window: int | None) -> None:
@@ -56,18 +70,31 @@ class LiveModel:
         if window != self.recognizer.window:
             self._replace(self._open(window, self._int8))
 
-    def use_int8(self, frames: Pixels) -> None:
-        """Calibrate on RGB `frames` [frames, size, size, 3] and change to INT8. A failure keeps the old model."""
+    def open_int8(self, frames: Pixels, progress: Progress) -> AnyModel:
+        """Calibrate on RGB `frames` [frames, size, size, 3], and return the INT8 model, for `use_int8`.
+
+        The model in use is left alone, so another thread may do this while it reads.
+        """
         assert self._calibrate is not None
-        self._calibrate(frames)
-        self._replace(self._open(self.recognizer.window, True))
+        self._calibrate(frames, progress)
+        return _warmed(self._open(self.recognizer.window, True))
+
+    def use_int8(self, recognizer: AnyModel) -> None:
+        """Change to the model that `open_int8` gave, keeping a window that was chosen in the meantime."""
+        window = self.recognizer.window
+        self._replace(recognizer)
         self._int8 = True
+        self.use_window(window)
 
     def shorten_lag(self, fps: float) -> None:
-        """Change to a window, if streaming lags too long at `fps` and the machine keeps up with one."""
+        """Change to a window, if streaming and its previews lag too long at `fps` and the machine keeps up with one."""
         lag = self.recognizer.info.look_ahead / fps
         if lag <= MAX_LOOK_AHEAD_SECONDS or not keeps_up(self.recognizer, fps):
             return
+        if self.previews and isinstance(self.recognizer, Recognizer):
+            lag = min(lag, preview_wait(self.recognizer, fps))
+            if lag <= MAX_LOOK_AHEAD_SECONDS:
+                return
         window = min(2 * int(MAX_LOOK_AHEAD_SECONDS * fps) + 1, MAX_WINDOW)
         candidate = self._open(window, self._int8)
         if keeps_up(candidate, fps):
@@ -81,6 +108,7 @@ class LiveModel:
 
     def close(self) -> None:
         """Close the model that is in use."""
+        spare_time_of(self.recognizer).drain()
         self.recognizer.close()
 
 
@@ -91,7 +119,10 @@ def _noise(count: int) -> Pixels:
 def _warmed(recognizer: AnyModel) -> AnyModel:
     """Run the model once, because the first run allocates memory and would cost the user frames."""
     try:
-        recognizer.stream().push(_noise(1)[0])
+        stream = recognizer.stream()
+        stream.push(_noise(1)[0])
+        if isinstance(stream, Stream):
+            stream.finish()  # Until the look-ahead has filled, a push runs only the first layers.
     except BaseException:
         recognizer.close()
         raise
@@ -100,7 +131,19 @@ def _warmed(recognizer: AnyModel) -> AnyModel:
 
 def keeps_up(recognizer: AnyModel, fps: float) -> bool:
     """Whether `recognizer` reads `fps` frames a second with time to spare. A few frames of noise are timed."""
+    return _frame_seconds(recognizer, recognizer.stream()) * SPARE_TIME <= 1 / fps
+
+
+def preview_wait(recognizer: Recognizer, fps: float) -> float:
+    """The seconds by which previews would trail `fps` frames a second, or infinity if there is no room for them."""
     stream = recognizer.stream()
+    frame_seconds = _frame_seconds(recognizer, stream)
+    began = perf_counter()
+    stream.preview()
+    return expected_wait(frame_seconds, perf_counter() - began, 1 / fps)
+
+
+def _frame_seconds(recognizer: AnyModel, stream: Stream | SignStream) -> float:
     # Frames cost their full time only once the stream gives results. In window mode that is sooner.
     look_ahead = recognizer.info.look_ahead
     lag = min(recognizer.window // 2, look_ahead) if recognizer.window else look_ahead
@@ -110,4 +153,4 @@ def keeps_up(recognizer: AnyModel, fps: float) -> bool:
     began = perf_counter()
     for frame in frames:
         stream.push(frame)
-    return (perf_counter() - began) * SPARE_TIME <= TIMED_FRAMES / fps
+    return (perf_counter() - began) / TIMED_FRAMES

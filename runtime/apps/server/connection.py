@@ -9,16 +9,19 @@ from msgspec.structs import replace
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from signrt.runtime.apps.server.config import LocalMode, is_loopback
+from signrt.runtime.apps.server.guards import SUBPROTOCOL
+from signrt.runtime.apps.server.places import Place
 from signrt.runtime.apps.server.protocol import Error, Finish, Reply, SourceEnded, State, encode_reply
-from signrt.runtime.apps.server.service import Refusal, Service
+from signrt.runtime.apps.server.refusal import Refusal
+from signrt.runtime.apps.server.service import Service
 from signrt.runtime.apps.server.session import Session
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError, SignrtError
 from signrt.runtime.media.capture import Capture, Interruption
 from signrt.runtime.media.frames import RateLimit
+from signrt.runtime.settings import Box, Crop
 
 log = logging.getLogger(__name__)
-SUBPROTOCOL = "signrt"
 POLICY_VIOLATION = 1008
 INTERNAL_ERROR = 1011
 THUMBNAIL_SIDE = 640
@@ -45,13 +48,11 @@ class Connection:
         service = self._service
         await socket.accept(SUBPROTOCOL if SUBPROTOCOL in socket.scope["subprotocols"] else None)
         try:
-            with service.admit(socket):
-                # A proxy on this machine would make every client look local.
-                is_proxied = any(name in socket.headers for name in ("forwarded", "x-forwarded-for"))
-                is_local = socket.client is not None and is_loopback(socket.client.host) and not is_proxied
-                session = await service.run(Session, service, is_local)
+            async with service.admit(socket) as place:
+                session = await service.run(Session, service, self._is_local())
+                place.is_unused = session.is_unused
                 try:
-                    await self._exchange_messages(session)
+                    await self._exchange_messages(session, place)
                 finally:
                     await service.run(session.close)
         except Refusal as refusal:
@@ -62,6 +63,12 @@ class Connection:
             await self._close("server", str(error), INTERNAL_ERROR)
         except CLIENT_GONE:
             pass
+
+    def _is_local(self) -> bool:
+        socket = self._socket
+        # A proxy on this machine would make every client look local.
+        is_proxied = any(name in socket.headers for name in ("forwarded", "x-forwarded-for"))
+        return socket.client is not None and is_loopback(socket.client.host) and not is_proxied
 
     async def _close(self, reason: str, message: str, code: int) -> None:
         with suppress(*CLIENT_GONE):
@@ -75,10 +82,10 @@ class Connection:
         )
         await asyncio.wait_for(sending, self._idle_seconds)
 
-    async def _exchange_messages(self, session: Session) -> None:
-        await self._send(session.state())
+    async def _exchange_messages(self, session: Session, place: Place) -> None:
+        await self._send(await self._service.run(session.greet))
         local_mode = self._service.config.local_mode
-        tasks = [asyncio.create_task(self._listen(session))]
+        tasks = [asyncio.create_task(self._listen(session)), asyncio.create_task(_give_way(place))]
         if local_mode and local_mode.source is not None:
             tasks.append(asyncio.create_task(self._play_source(session, local_mode, local_mode.source)))
         try:
@@ -115,7 +122,7 @@ class Connection:
                     continue
                 async with self._reply_order:
                     reply = await run(session.answer, item)
-                    await self._send(await run(_thumbnail, item[0]))
+                    await self._send(await run(_thumbnail, item[0], session.interpreter.settings.crop))
                     await self._send(replace(reply, dropped=capture.dropped, from_source=True))
                 if fps != session.interpreter.settings.fps:
                     fps = session.interpreter.settings.fps
@@ -138,8 +145,14 @@ class Connection:
             await self._send(replace(state, from_source=True))
 
 
-def _thumbnail(picture: Pixels) -> bytes:
-    scale = min(THUMBNAIL_SIDE / max(picture.shape[:2]), 1)
+async def _give_way(place: Place) -> None:
+    raise await place.notice_to_leave.get()
+
+
+def _thumbnail(picture: Pixels, crop: Crop) -> bytes:
+    # The page draws these crops in the picture's own pixels, so the picture must keep its size.
+    is_in_pixels = isinstance(crop, Box) or crop == "corner"
+    scale = 1 if is_in_pixels else min(THUMBNAIL_SIDE / max(picture.shape[:2]), 1)
     small = cv2.resize(picture, None, fx=scale, fy=scale)
     bgr = cv2.cvtColor(small, cv2.COLOR_RGB2BGR)
     _, jpeg = cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, 80])

@@ -18,6 +18,7 @@ HEADERS = [
     (b"referrer-policy", b"no-referrer"),
     (b"cache-control", b"no-cache"),
 ]
+SUBPROTOCOL = "signrt"
 TOKEN_PROTOCOL = "token."  # A browser cannot give a WebSocket headers, only subprotocols.
 
 
@@ -61,8 +62,15 @@ class SameSiteOnly:
             await JSONResponse({"error": objection}, 403)(scope, receive, send_with_headers)
 
 
-def is_authorised(connection: HTTPConnection, token: str | None) -> bool:
-    """Whether `connection` presents `token`, as a bearer or a subprotocol. Always true if `token` is None."""
-    offered = [name.removeprefix(TOKEN_PROTOCOL) for name in connection.scope.get("subprotocols", [])]
+def presented_tokens(connection: HTTPConnection) -> list[str]:
+    """What `connection` offers as the token, as a bearer or among its subprotocols."""
+    names = (name for name in connection.scope.get("subprotocols", []) if name != SUBPROTOCOL)
+    offered = [name.removeprefix(TOKEN_PROTOCOL) for name in names]
     offered.append(connection.headers.get("authorization", "").removeprefix("Bearer "))
+    return [value for value in offered if value]
+
+
+def is_authorised(connection: HTTPConnection, token: str | None) -> bool:
+    """Whether `connection` presents `token`. Always true if `token` is None."""
+    offered = presented_tokens(connection)
     return token is None or any(secrets.compare_digest(value.encode(), token.encode()) for value in offered)

@@ -10,8 +10,9 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from signrt.runtime.apps.interpreter.interpreter import Key
+from signrt.runtime.apps.interpreter.calibration import CalibrationStatus
 from signrt.runtime.errors import InputError
+from signrt.runtime.text.editing import Key
 
 PROTOCOL = 1
 TIME = struct.Struct("<d")  # A binary message begins with its frame's time in seconds.
@@ -66,7 +67,7 @@ class ChangeSettings(Command, tag="settings", forbid_unknown_fields=True):
 
 
 class Ping(Command, tag="ping"):
-    """Change nothing, and keep the connection from being idle."""
+    """Change nothing, and keep the connection open until another client needs its place."""
 
 
 class Record(Command, tag="record"):
@@ -77,9 +78,10 @@ class Record(Command, tag="record"):
 
 
 class SpeedUp(Command, tag="speed_up"):
-    """Calibrate INT8 on the next frames, and then change to it."""
+    """Calibrate INT8 on the next frames and then change to it if `on`, and otherwise cancel that."""
 
     needs_owner: ClassVar[bool] = True
+    on: bool = True
 
 
 class Quit(Command, tag="quit"):
@@ -119,11 +121,17 @@ class State(Reply, tag="state"):
         settings: The present value of each field of `ChangeSettings`.
         owner: Whether this client may send the commands that need the owner.
         offers_int8: Whether this client may send `SpeedUp`.
-        calibrating: Whether frames are being collected for INT8.
+        calibrating: Whether frames are being collected or worked on for INT8.
         recording: The folder of the recording in progress, if any.
         server_source: Whether the pictures come from the server's own source.
         keep_every: The page should send one camera frame in this many.
         words: The words to practise.
+        provisional: The end of `text` that may still change.
+        server_id: A name that is new each time that the server starts.
+        defaults: The `settings` that the server was started with.
+        box: The rectangle that `--crop` gave, as [x, y, width, height] in the camera's pixels, if any.
+        idle_seconds: How long the client may be silent.
+        calibration: The progress of a change to INT8, or, once, its outcome.
     """
 
     protocol: int
@@ -142,10 +150,16 @@ class State(Reply, tag="state"):
     server_source: bool
     keep_every: int
     words: tuple[str, ...]
+    provisional: str
+    server_id: str
+    defaults: dict[str, Any]
+    box: list[int] | None
+    idle_seconds: float
+    calibration: CalibrationStatus | UnsetType = UNSET
 
 
 class Reading(Reply, tag="reading"):
-    """The answer to a frame: what `Interpreter.push` returns, and the seconds left of a calibration."""
+    """The answer to a frame: what `Interpreter.push` returns, and the progress of any calibration."""
 
     text: str
     time: float
@@ -158,6 +172,9 @@ class Reading(Reply, tag="reading"):
     sign: str | UnsetType = UNSET
     reason: str | UnsetType = UNSET
     calibration_left: float | UnsetType = UNSET
+    calibration: CalibrationStatus | UnsetType = UNSET
+    provisional: str = ""
+    text_lag_ms: int | UnsetType = UNSET
 
 
 class Skipped(Reply, tag="skipped"):

@@ -13,7 +13,8 @@ from starlette.websockets import WebSocket
 
 from signrt.runtime.apps.server.connection import Connection
 from signrt.runtime.apps.server.guards import SameSiteOnly
-from signrt.runtime.apps.server.service import Refusal, Service
+from signrt.runtime.apps.server.refusal import Refusal
+from signrt.runtime.apps.server.service import Service
 from signrt.runtime.apps.server.upload import read_upload, receive_clip
 from signrt.runtime.errors import InputError, SignrtError
 
@@ -25,7 +26,7 @@ def make_app(service: Service) -> ASGIApp:
         await Connection(service, websocket).serve()
 
     async def transcribe(request: Request) -> Response:
-        with service.admit(request):
+        async with service.admit(request):
             content = await receive_clip(service, request)
             result = await service.run(read_upload, service, content)
         return JSONResponse(result.to_dict())

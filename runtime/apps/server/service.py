@@ -1,37 +1,25 @@
 """What a server's clients share: the model, the threads that run it, the count of clients, and the metrics."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+import secrets
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager
 from typing import TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.requests import HTTPConnection
 
+from signrt.runtime.apps.interpreter.calibration import CalibrationStatus, Calibrator
 from signrt.runtime.apps.interpreter.live_model import LiveModel
 from signrt.runtime.apps.server.config import ServerConfig
-from signrt.runtime.apps.server.guards import is_authorised
-from signrt.runtime.errors import SignrtError
+from signrt.runtime.apps.server.guards import is_authorised, presented_tokens
+from signrt.runtime.apps.server.places import Place, Places
+from signrt.runtime.apps.server.refusal import Refusal
 from signrt.runtime.model.families import find_family
 
 T = TypeVar("T")
 FRAME_BUCKETS = (0.001, 0.002, 0.004, 0.008, 0.016, 0.033, 0.066, 0.125, 0.25, 0.5, 1)
-
-
-class Refusal(SignrtError):
-    """Something that the server will not do for a client.
-
-    Args:
-        reason: One word, for programs and metrics.
-        status: The HTTP status, if the client came over HTTP.
-        message: A sentence for people.
-    """
-
-    def __init__(self, reason: str, status: int, message: str) -> None:
-        super().__init__(message)
-        self.reason = reason
-        self.status = status
 
 
 class Service:
@@ -43,8 +31,12 @@ class Service:
 
     Attributes:
         settings: What each stream starts with.
+        window: The window that the model started with.
+        server_id: A name that is new each time that the server starts.
         stop: Ends the server.
-        active: How many streams and uploads are open.
+        calibrator: The owner's change to INT8, which goes on over a reconnection.
+        unheard_outcome: How the last calibration ended, until the owner is known to have been told.
+        unheard_notice: What became of a recording whose connection ended, for the owner's next one.
         registry: The Prometheus metrics, among them `frames`, `refusals` and `frame_seconds`.
     """
 
@@ -54,14 +46,22 @@ class Service:
         self.limits = config.limits
         self.settings = config.settings or find_family(model.recognizer.info.family).live_settings
         self.stop: Callable[[], None] = lambda: None
-        self.active = 0
+        self.window = model.recognizer.window
+        self.server_id = secrets.token_hex(8)
+        self.calibrator = Calibrator(model)
+        self.unheard_outcome: CalibrationStatus | None = None
+        self.unheard_notice = ""
+        busy = f"The server is at its limit of {self.limits.streams} streams. Try again later."
+        self._places = Places(
+            self.limits.streams, "signrt is already open in another tab." if config.local_mode else busy
+        )
         # A client may need two threads, one of them to wait for a camera. With that many, none waits for another.
         self._threads = ThreadPoolExecutor(2 * config.limits.streams + 1, "signrt-client")
         registry = CollectorRegistry()
         self.registry = registry
         ProcessCollector(registry=registry)
         Gauge("signrt_streams", "Open streams and uploads", registry=registry).set_function(
-            lambda: self.active
+            lambda: len(self._places)
         )
         self.frames = Counter("signrt_frames", "Frames read", registry=registry)
         self.refusals = Counter("signrt_refusals", "Requests refused", ["reason"], registry=registry)
@@ -78,28 +78,22 @@ class Service:
 
     def authorise(self, connection: HTTPConnection) -> None:
         """Raise a Refusal if the server has a token and `connection` does not present it."""
-        if not is_authorised(connection, self.config.token):
-            raise Refusal("token", 401, "This server needs its token.")
+        if is_authorised(connection, self.config.token):
+            return
+        if presented_tokens(connection):
+            raise Refusal("token", 401, "The token is wrong. Check that you have all of the current one.")
+        raise Refusal("token", 401, "This server needs its token.")
 
-    @contextmanager
-    def admit(self, connection: HTTPConnection) -> Iterator[None]:
-        """Count `connection` as an open stream for the length of a `with` block.
+    def admit(self, connection: HTTPConnection) -> AbstractAsyncContextManager[Place]:
+        """Give `connection` a place, under the name in its `?client=`, for the length of an `async with` block.
 
         Raises:
             Refusal: It lacks the token, or the server is full.
         """
         self.authorise(connection)
-        if self.active >= self.limits.streams:
-            busy = f"The server is at its limit of {self.limits.streams} streams. Try again later."
-            raise Refusal(
-                "streams", 503, "signrt is already open in another tab." if self.config.local_mode else busy
-            )
-        self.active += 1
-        try:
-            yield
-        finally:
-            self.active -= 1
+        return self._places.hold(connection.query_params.get("client"))
 
     def close(self) -> None:
         """Wait for the work that is running, and stop the threads."""
         self._threads.shutdown()
+        self.calibrator.close()

@@ -1,18 +1,31 @@
 """One client's caption, and what each of its messages does to it. Nothing here touches the network."""
 
+import logging
+import shutil
 import threading
 from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+from msgspec import UNSET, UnsetType
 
 from signrt.runtime import Settings
-from signrt.runtime.apps.interpreter.calibration import CalibrationClip
+from signrt.runtime.apps.interpreter.calibration import CalibrationStatus
 from signrt.runtime.apps.interpreter.interpreter import Interpreter
+from signrt.runtime.apps.interpreter.recorder import Recorder
 from signrt.runtime.apps.server import protocol
 from signrt.runtime.apps.server.config import check_fps
 from signrt.runtime.apps.server.protocol import Command, Reply
-from signrt.runtime.apps.server.service import Refusal, Service
+from signrt.runtime.apps.server.refusal import Refusal
+from signrt.runtime.apps.server.service import Service
 from signrt.runtime.arrays import Pixels
-from signrt.runtime.errors import BackendError, InputError, SignrtError
+from signrt.runtime.errors import BackendError, InputError
 from signrt.runtime.media.pictures import decode_picture
+from signrt.runtime.media.recording import VIDEO_NAME
+from signrt.runtime.settings import Box
+from signrt.runtime.temporal.window import check_window
+
+log = logging.getLogger(__name__)
 
 
 class Session:
@@ -35,34 +48,64 @@ class Session:
         self._is_owner = self._local_mode is not None and is_local
         self._has_server_source = self._local_mode is not None and self._local_mode.source is not None
         self._lock = threading.Lock()
-        self._calibration: CalibrationClip | None = None
-        self.interpreter = Interpreter(self._model.recognizer, service.settings)
+        self._calibrator = service.calibrator
+        self._has_sent_outcome = False
+        self._notices: list[str] = []  # What the next `state` must tell the user.
+        self._last_used = monotonic()
+        self.interpreter = Interpreter(
+            self._model.recognizer, service.settings, previews=self._model.previews
+        )
         self.wants_to_quit = False
 
-    def state(self, notice: str = "") -> protocol.State:
-        """The `state` message as things stand, with a `notice` for the user."""
+    def greet(self) -> protocol.State:
+        """The first message. It tells the owner of a recording that the last connection's end cut off."""
+        with self._lock:
+            if self._is_owner:
+                self._notices.append(self._service.unheard_notice)
+                self._service.unheard_notice = ""
+            return self._state(tells_outcome=False)
+
+    def is_unused(self) -> bool:
+        """Whether the client has sent only pings, or refused messages, for the idle time. It does not block."""
+        return monotonic() - self._last_used > self._service.limits.idle_seconds
+
+    def _state(self, tells_outcome: bool = True) -> protocol.State:
+        """The `state` message as things stand, with the notices that have not been sent yet.
+
+        A calibration's outcome always comes as a reply, so that a client has one place to look for it.
+        """
+        calibration = self._calibration_status()
+        outcome = self._service.unheard_outcome if self._is_owner and tells_outcome else None
+        self._has_sent_outcome = outcome is not None
+        if outcome is not None:
+            self._notices.insert(0, outcome.message)
         interpreter = self.interpreter
         local_mode = self._local_mode
         recognizer = interpreter.recognizer
-        settings = interpreter.settings.to_dict()
-        settings["window"] = recognizer.window
+        crop = interpreter.settings.crop
         return protocol.State(
             protocol=protocol.PROTOCOL,
             text=interpreter.text,
-            notice=notice,
+            notice=self._take_notices(),
             backend=recognizer.description,
             family=recognizer.info.family,
-            crop=settings["crop"],
+            crop=interpreter.settings.to_dict()["crop"],
             classes=recognizer.info.classes,
             input_size=recognizer.info.input_size,
-            settings={name: settings[name] for name in protocol.ChangeSettings.__struct_fields__},
+            settings=_changeable(interpreter.settings, recognizer.window),
             owner=self._is_owner,
             offers_int8=self._is_owner and self._model.offers_int8,
-            calibrating=self._calibration is not None,
+            calibrating=calibration is not UNSET,
             recording=str(interpreter.recorder.folder) if interpreter.recorder else None,
             server_source=self._has_server_source,
             keep_every=local_mode.keep_every if local_mode else 1,
             words=local_mode.words if local_mode else (),
+            provisional=interpreter.provisional,
+            server_id=self._service.server_id,
+            defaults=_changeable(self._service.settings, self._service.window),
+            box=list(crop) if isinstance(crop, Box) else None,
+            idle_seconds=self._service.limits.idle_seconds,
+            calibration=outcome or calibration,
         )
 
     def answer(self, message: str | bytes | Command | tuple[Pixels, float]) -> Reply:
@@ -79,6 +122,9 @@ class Session:
             SignrtError: The model failed, which ends the session.
         """
         with self._lock:
+            if self._has_sent_outcome:  # This message shows that the connection was alive to carry it.
+                self._service.unheard_outcome = None
+                self._has_sent_outcome = False
             try:
                 if isinstance(message, str):
                     message = protocol.decode_command(message)
@@ -90,14 +136,23 @@ class Session:
             except (InputError, Refusal) as error:
                 reason = error.reason if isinstance(error, Refusal) else "input"
                 self._service.refusals.labels(reason).inc()
-                return protocol.Error(reason, str(error), fatal=False)
+                return protocol.Error(reason, f"{error} {self._take_notices()}".strip(), fatal=False)
             except OSError as error:  # Only a recording writes to the disk.
-                return self.state(self._abandon_recording(error))
+                self._abandon_recording(error)
+                return self._state()
 
     def close(self) -> None:
-        """Save any recording that is in progress."""
+        """Save any recording that is in progress, and leave word of that for the owner's next connection."""
         with self._lock:
-            self.interpreter.stop_recording()
+            self._end_recording("The connection ended, and so did the recording.")
+            if notice := self._take_notices():
+                log.info("%s", notice)
+                self._service.unheard_notice = notice
+
+    def _take_notices(self) -> str:
+        notice = " ".join(filter(None, self._notices))
+        self._notices.clear()
+        return notice
 
     def _answer_frame(self, message: bytes) -> Reply:
         if self._has_server_source:
@@ -112,21 +167,27 @@ class Session:
         reading = protocol.Reading(**self.interpreter.push(picture, time))
         self._service.frames.inc()
         self._service.frame_seconds.observe(reading.runtime_ms / 1000)
-        if self._calibration is not None:
-            if self._calibration.is_complete(time):
-                return self.state(self._change_to_int8(self._calibration.frames()))
-            self._calibration.add(picture, time, self.interpreter.settings)
-            reading.calibration_left = self._calibration.seconds_left(time)
+        self._last_used = monotonic()
+        if not self._is_owner:
+            return reading
+        self._finish_calibration()
+        if self._service.unheard_outcome is not None:
+            return self._state()  # A reading cannot say that the back end has changed.
+        self._calibrator.add(picture, time, self.interpreter.settings)
+        reading.calibration = self._calibration_status()
+        if self._calibrator.clip is not None:
+            reading.calibration_left = self._calibrator.clip.seconds_left
         return reading
 
     def _answer_command(self, command: Command) -> Reply:
         if command.needs_owner:
             self._require_owner()
-        recorder = self.interpreter.recorder
         self._obey(command)
-        if recorder and not self.interpreter.recorder:
-            return self.state(f"Saved the recording in {recorder.folder}.")
-        return self.state()
+        if not isinstance(command, protocol.Ping):
+            self._last_used = monotonic()
+        if self._is_owner:
+            self._finish_calibration()
+        return self._state()
 
     def _obey(self, command: Command) -> None:
         match command:
@@ -142,10 +203,11 @@ class Session:
                 self.interpreter.start_recording(self._local_mode.recordings)
             case protocol.Record():
                 self._pause()
+            case protocol.SpeedUp(on=True):
+                self._calibrator.start()
+                self._service.unheard_outcome = None
             case protocol.SpeedUp():
-                if not self._model.offers_int8:
-                    raise InputError("INT8 is not offered for this model, device and precision.")
-                self._calibration = CalibrationClip(self._model.recognizer.info.input_size)
+                self._calibrator.cancel()
             case protocol.Quit():
                 self._pause()
                 self.wants_to_quit = True
@@ -158,7 +220,7 @@ class Session:
         limit = self._service.limits.text_characters
         if len(text) > limit:
             raise InputError(f"The text must be a string of at most {limit:,} characters.")
-        self._pause()
+        self._pause("Replacing the text ended the recording.")
         self._resume(self.interpreter.settings, text)
 
     def _change_settings(self, command: protocol.ChangeSettings) -> None:
@@ -168,7 +230,11 @@ class Session:
         check_fps(settings.fps)
         if window != self._model.recognizer.window:
             self._require_owner()  # It replaces the model, and may build an engine.
-        self._pause()
+        elif settings == self.interpreter.settings and self.interpreter.recorder:
+            return  # Nothing changes, so the recording goes on.
+        if window is not None:
+            check_window(window)
+        self._pause("Changing a setting ended the recording.")
         try:
             self._model.use_window(window)
         except BackendError as error:
@@ -176,30 +242,70 @@ class Session:
         finally:
             self._resume(settings, self.interpreter.text)
 
-    def _change_to_int8(self, frames: Pixels) -> str:
-        """Calibrate on the frames, and return what to tell the user."""
-        self._calibration = None
-        self._pause()
-        try:
-            self._model.use_int8(frames)
-        except (SignrtError, OSError) as error:
-            return str(error)
-        finally:
-            self._resume(self.interpreter.settings, self.interpreter.text)
-        return "Now using INT8. Start with --precision int8 to use it next time too."
+    def _calibration_status(self) -> CalibrationStatus | UnsetType:
+        return (self._calibrator.status if self._is_owner else None) or UNSET
 
-    def _abandon_recording(self, error: OSError) -> str:
-        """Close a recording that cannot be written, and return what to tell the user."""
+    def _finish_calibration(self) -> None:
+        """If the work in the background has ended, act on its outcome."""
+        if not self._calibrator.is_ready:
+            return
+        replaces_model = self._calibrator.has_succeeded
+        if replaces_model:
+            self._pause("The change to INT8 ended the recording.")
+        self._service.unheard_outcome = self._calibrator.finish()
+        if replaces_model:
+            self._resume(self.interpreter.settings, self.interpreter.text)
+
+    def _end_recording(self, cause: str = "") -> None:
+        """Close any recording, and tell the user what became of it, after the `cause` if it was not asked for."""
+        recorder = self.interpreter.recorder
+        if recorder is None:
+            return
+        self._notices.append(cause)
+        try:
+            self.interpreter.stop_recording()
+        except OSError as error:
+            self._notices.append(_failure(error))
+            _keep_if_filmed(recorder)
+            return
+        if _keep_if_filmed(recorder):
+            self._notices.append(f"Saved the recording in {recorder.folder}.")
+        else:
+            self._notices.append("Nothing was recorded, because no picture arrived.")
+
+    def _abandon_recording(self, error: OSError) -> None:
+        """Close a recording that cannot be written, and tell the user."""
         recorder = self.interpreter.recorder
         self.interpreter.recorder = None
         if recorder is not None:
             with suppress(OSError):
                 recorder.close()
-        return f"Recording failed: {error.strerror}."
+            _keep_if_filmed(recorder)
+        self._notices.append(_failure(error))
 
-    def _pause(self) -> None:
-        self.interpreter.stop_recording()  # A recording has one set of settings.
+    def _pause(self, cause: str = "") -> None:
+        self._end_recording(cause)  # A recording has one model and one set of settings.
         self.interpreter.flush()
 
     def _resume(self, settings: Settings, text: str) -> None:
-        self.interpreter = Interpreter(self._model.recognizer, settings, text)
+        self.interpreter = Interpreter(
+            self._model.recognizer, settings, text, self.interpreter.held, self._model.previews
+        )
+
+
+def _keep_if_filmed(recorder: Recorder) -> bool:
+    """Whether a closed recording has a video. If it has none, its folder is removed."""
+    if (recorder.folder / VIDEO_NAME).exists():
+        return True
+    shutil.rmtree(recorder.folder, ignore_errors=True)
+    return False
+
+
+def _failure(error: OSError) -> str:
+    return f"Recording failed: {error.strerror}."
+
+
+def _changeable(settings: Settings, window: int | None) -> dict[str, Any]:
+    """The value of each field of `ChangeSettings`, by name."""
+    values = settings.to_dict() | {"window": window}
+    return {name: values[name] for name in protocol.ChangeSettings.__struct_fields__}

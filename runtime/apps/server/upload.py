@@ -10,7 +10,8 @@ from starlette.requests import Request
 
 from signrt.runtime import Prediction, Recognizer, Transcript
 from signrt.runtime.apps.server.config import Limits
-from signrt.runtime.apps.server.service import Refusal, Service
+from signrt.runtime.apps.server.refusal import Refusal
+from signrt.runtime.apps.server.service import Service
 from signrt.runtime.errors import InputError
 from signrt.runtime.media.frames import Frame, Source, at_most
 from signrt.runtime.media.pictures import decode_picture

@@ -1,6 +1,5 @@
 """`signrt serve`: the protocol, isolation between clients, and each limit and guard."""
 
-import http.client
 import json
 import re
 import shutil
@@ -11,7 +10,7 @@ import struct
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -27,41 +26,8 @@ from signrt.runtime.apps.interpreter.live_model import LiveModel
 from signrt.runtime.apps.server.config import Limits, LocalMode, ServerConfig
 from signrt.runtime.apps.server.protocol import decode_command
 from signrt.runtime.model.families import MICT_RANET
-from tests.helpers.live_server import TOKEN, command
+from tests.helpers.live_server import TOKEN, Site, command
 from tests.helpers.support import run_process, write_video
-
-
-class Site:
-    def __init__(self, url):
-        self.url = url
-        self.address = urlsplit(url).netloc
-
-    def request(self, method, path, body=None, **headers):
-        connection = http.client.HTTPConnection(self.address, timeout=30)
-        connection.request(
-            method, path, body, {name.replace("_", "-"): value for name, value in headers.items()}
-        )
-        response = connection.getresponse()
-        return response.status, response.read().decode(), response.headers
-
-    @contextmanager
-    def stream(self, **options):
-        with connect(f"ws://{self.address}/stream", proxy=None, close_timeout=1, **options) as websocket:
-
-            def ask(message=None, **command):
-                if message is not None or command:
-                    websocket.send(json.dumps(command) if command else message)
-                return json.loads(websocket.recv(30))
-
-            ask.websocket = websocket
-            ask.first = ask()
-            yield ask
-
-    def wait_until_free(self):
-        deadline = time.monotonic() + 20
-        while "\nsignrt_streams 0.0" not in self.request("GET", "/metrics")[1]:
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
 
 
 @pytest.fixture
@@ -174,6 +140,7 @@ def test_the_messages_of_protocol_1(serve, clip):
                 "settings",
             ),
             *("owner", "offers_int8", "calibrating", "recording", "server_source", "keep_every", "words"),
+            *("provisional", "server_id", "defaults", "box", "idle_seconds"),
         }
         settings = {
             "fps": 15,
@@ -193,6 +160,8 @@ def test_the_messages_of_protocol_1(serve, clip):
             "frames",
             "runtime_ms",
             "fps",
+            "provisional",
+            "text_lag_ms",
         }
         assert ask(frame_message(clip[0], 0.001)) == {"type": "skipped", "time": 0.001}
         assert ask(type="other").keys() == {"type", "reason", "message", "fatal"}
@@ -321,15 +290,15 @@ def test_the_owner_changes_the_window_and_calibrates_int8(serve, bundle, clip, t
     from signrt.export.onnx.int8 import calibrate
     from signrt.runtime.bundle.bundle import Bundle
 
-    margins = [None, 100]
+    margins = [-1, 100]
+    shares = []
 
     def opener(window, int8):
         return Recognizer(bundle, device="cpu", window=window, precision="int8" if int8 else "fp32")
 
-    def calibration(frames):
-        if (margin := margins.pop(0)) is None:
-            raise SignrtError("INT8 was refused.")
-        calibrate(Bundle(bundle), [frames], MICT_RANET.live_settings, margin)
+    def calibration(frames, progress):
+        shares.clear()
+        calibrate(Bundle(bundle), [frames], MICT_RANET.live_settings, margins.pop(0), shares.append)
 
     (tmp_path / "file").touch()
     with serve(
@@ -338,13 +307,17 @@ def test_the_owner_changes_the_window_and_calibrates_int8(serve, bundle, clip, t
         assert "Recording failed" in ask(type="record", on=True)["notice"]
         assert "odd number" in ask(type="settings", window=4)["message"]
         assert ask(type="settings", window=3)["settings"]["window"] == 3
-        for notice, backend in [("INT8 was refused.", "fp32"), ("Now using INT8.", "int8")]:
+        outcomes = [(0, "INT8 was refused, because it changed", "fp32"), (20, "Now using INT8.", "int8")]
+        for start, notice, backend in outcomes:
             assert ask(type="speed_up")["calibrating"]
-            *readings, state = (ask(frame_message(frame, index / 2)) for index, frame in enumerate(clip[:25]))
+            readings = [ask(frame_message(frame, start + at / 2)) for at, frame in enumerate(clip[:25])]
+            while (state := ask(type="ping"))["calibrating"]:
+                time.sleep(0.05)
             assert state["notice"].startswith(notice)
             assert state["backend"].endswith(backend)
             assert state["text"].startswith(readings[-1]["text"][:2])
-        assert not state["offers_int8"]
+        assert (len(shares) > 3, shares) == (True, sorted(shares))
+        assert (state["offers_int8"], state["settings"]["window"]) == (False, 3)
         assert ask(frame_message(clip[0], 0))["type"] == "reading"
 
 

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from signrt.bench.null_backend import null_recognizer
+from signrt.bench.serving import frame_message, serving
 from signrt.export import prepare
 from signrt.runtime import Letter, Recognizer, SignrtError, Transcript
 from signrt.runtime.apps.interpreter import interpreter as interpreter_module
@@ -18,8 +19,10 @@ from signrt.runtime.apps.interpreter.interpreter import Interpreter
 from signrt.runtime.apps.interpreter.previews import Previewer
 from signrt.runtime.apps.interpreter.readers import LetterReader
 from signrt.runtime.apps.interpreter.spare_time import SpareTime, expected_wait, spare_time_of
+from signrt.runtime.apps.server.config import ServerConfig
 from signrt.runtime.model.families import MICT_RANET
 from signrt.runtime.stream import Stream
+from tests.helpers.live_server import Site
 from tests.helpers.support import write_video
 
 SETTINGS = MICT_RANET.live_settings
@@ -330,3 +333,15 @@ def test_headless_previews_by_default(options, previews, signrt, bundle, clip, t
     *_, last, final = map(json.loads, out.splitlines())
     assert final["text"]
     assert last["text"] == last["provisional"] == (final["text"] if previews else "")
+
+
+@pytest.mark.parametrize("previews", [True, False])
+def test_each_frame_s_one_reply_carries_the_preview(previews, recognizer, clip, monkeypatch):
+    monkeypatch.setattr(interpreter_module, "spare_time_of", lambda model: Scripted(0))
+    model = live_model.LiveModel(lambda *_: recognizer, None, previews=previews)
+    with serving(model, ServerConfig()) as url, Site(url).stream() as ask:
+        replies = [ask(frame_message(frame, index / 15, ".png")) for index, frame in enumerate(clip[:5])]
+        final = ask(type="finish")
+    assert [reply["frames"] for reply in replies] == [1, 2, 3, 4, 5]
+    assert (final["text"] != "", final["provisional"]) == (True, "")
+    assert replies[-1]["text"] == replies[-1]["provisional"] == (final["text"] if previews else "")

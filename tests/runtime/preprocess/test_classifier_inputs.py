@@ -57,6 +57,8 @@ def test_alphabet_pictures_are_standardised_rgb(small):
         resized = cv2.resize(region, (20, 20)).astype(float)
         expected = (resized - resized.mean()) / (resized.std() + 1e-6)
         assert_close(sampled(small["alphabet"], picture, crop=crop)[0], expected, 1e-5)
+        left_handed = picture[:, ::-1].copy()
+        assert_close(sampled(small["alphabet"], left_handed, crop=crop, mirror=True)[0], expected, 1e-5)
     with Classifier(small["alphabet"], backend="torch", device="cpu") as classifier:
         live = classifier.stream().push(picture).probabilities
         assert_close(live, classifier.classify(picture[:400, :400]).probabilities, 0)

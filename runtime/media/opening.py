@@ -94,6 +94,7 @@ def _recording(
     is_exact = (
         input_size == recording.square_size
         and replayed.crop == recording.settings.crop
+        and (replayed.crop != "corner" or replayed.mirror == recording.settings.mirror)
         and os.path.isfile(squares)  # noqa: PTH113
     )
     lost: list[float] = []

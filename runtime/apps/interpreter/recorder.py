@@ -27,7 +27,7 @@ from signrt.runtime.media.recording import (
     VIDEO_NAME,
     Action,
 )
-from signrt.runtime.preprocess.crop import to_model_square
+from signrt.runtime.preprocess.crop import cropped, to_model_square
 from signrt.runtime.text.editing import Key
 
 MILLISECOND = Fraction(1, 1000)
@@ -88,6 +88,7 @@ class Recorder:
     def __init__(self, parent: Path, recognizer: LoadedModel, settings: Settings) -> None:
         self.folder = _new_folder(parent)
         self._crop = settings.crop
+        self._mirror = settings.mirror
         self._square_size: int | None = None
         lag = 0
         if isinstance(recognizer, Recognizer):
@@ -121,7 +122,9 @@ class Recorder:
         self._is_fresh = False
         self._film(VIDEO_NAME, picture, lossless=False)
         if self._square_size:
-            self._film(SQUARES_NAME, to_model_square(picture, self._crop, self._square_size), lossless=True)
+            # Mirroring can move the crop, but the flip itself is left to the replay.
+            region = cropped(picture, self._crop, mirror=self._mirror)
+            self._film(SQUARES_NAME, to_model_square(region, "none", self._square_size), lossless=True)
 
     def _film(self, name: str, picture: Pixels, lossless: bool) -> None:
         if name not in self._videos:

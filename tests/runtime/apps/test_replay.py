@@ -124,6 +124,13 @@ def test_a_replay_sees_the_very_pixels_unless_the_crop_is_changed(recognizer, tm
     assert np.array_equal(recognizer.transcribe(folder, other).probabilities, from_video.probabilities)
 
 
+def test_a_left_handed_corner_replays_as_it_was_read(recognizer, tmp_path):
+    options = replace(LIVE, crop="corner", mirror=True)
+    folder, caption = record(recognizer, tmp_path, [20, "space", 20], options)
+    assert caption.strip()
+    assert recognizer.transcribe(folder).text == caption
+
+
 def test_the_command_line(signrt, bundle, recognizer, video, tmp_path):
     folder, text = record(recognizer, tmp_path, [15, "enter", 15, "backspace"])
     command = ["-m", bundle, "--device", "cpu"]

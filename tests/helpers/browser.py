@@ -1,5 +1,6 @@
 """Opens the page in headless Chromium, with a fake camera."""
 
+import re
 import socket
 import threading
 from contextlib import contextmanager, suppress
@@ -50,6 +51,16 @@ def wait_for_caption(page, text):
 
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
+
+
+def watch_text(page, name):
+    """Returns a function that waits until the element with this id has held a text, however briefly."""
+    watched = page.locator(f"#{name}")
+    watched.evaluate(
+        """(element) => new MutationObserver(() => (element.dataset.seen += `|${element.textContent}`))
+            .observe(element, { childList: true })"""
+    )
+    return lambda text: expect(watched).to_have_attribute("data-seen", re.compile(re.escape(text)))
 
 
 class Proxy:

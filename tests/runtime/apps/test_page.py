@@ -12,7 +12,7 @@ from signrt.bench.serving import serving
 from signrt.runtime import Stream
 from signrt.runtime.apps.interpreter.live_model import LiveModel
 from signrt.runtime.apps.server.config import LocalMode, ServerConfig
-from tests.helpers.browser import caption, opened, press, wait_for_caption
+from tests.helpers.browser import caption, opened, press, wait_for_caption, watch_text
 from tests.helpers.live_server import TOKEN, command
 from tests.helpers.support import read_frames, write_video
 
@@ -25,19 +25,20 @@ def live(recognizer):
 
 
 def test_hello_is_read_practised_recorded_and_replayed(signrt, published, reference, tmp_path):
-    camera = write_video(
-        tmp_path / "hello.y4m", read_frames(reference / "hello.mp4"), "rawvideo", "yuv420p", rate=3
-    )
+    frames = list(read_frames(reference / "hello.mp4"))
+    frames += frames[-1:] * 20  # The camera plays in a loop, and a signer holds still after a word.
+    camera = write_video(tmp_path / "hello.y4m", frames, "rawvideo", "yuv420p", rate=3)
     (tmp_path / "words.txt").write_bytes(b"\xef\xbb\xbfhello\r\n<img src=x>\r\n")
     options = ["--no-browser", "--recordings", tmp_path / "recordings", "--words", tmp_path / "words.txt"]
     with (
         command("webcam", "-m", published("reader"), *options) as (process, url),
         opened(url, f"--use-file-for-fake-video-capture={camera}") as page,
     ):
-        page.get_by_text("Practice", exact=True).click()
+        wait_for_progress = watch_text(page, "progress")
+        press(page, "Practice")
         expect(page.locator("#caption")).to_contain_text("HELLO")
         expect(page.locator("#word .read")).to_have_count(5)
-        expect(page.locator("#progress")).to_contain_text("Well done")
+        wait_for_progress("Well done")
         expect(page.locator("#lag")).to_contain_text(re.compile(r"\d s"))
         expect(page.locator("#word span")).to_have_text(list("<IMGSRC=X>"))
         assert not (tmp_path / "recordings").exists()

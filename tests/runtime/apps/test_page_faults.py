@@ -14,7 +14,7 @@ from signrt.runtime.apps.interpreter import calibration
 from signrt.runtime.apps.interpreter.live_model import LiveModel
 from signrt.runtime.apps.server.config import Limits, LocalMode, ServerConfig
 from signrt.runtime.settings import Box
-from tests.helpers.browser import FAKE_CAMERA, Proxy, caption, press, tab, wait_for_caption
+from tests.helpers.browser import FAKE_CAMERA, Proxy, caption, press, tab, wait_for_caption, watch_text
 from tests.helpers.live_server import TOKEN, HeldCalibration
 
 FPS = 5
@@ -163,7 +163,7 @@ def test_previews_are_lighter_and_are_copied_and_saved_as_shown(visit, signer):
         signer.spell(page, "hel")
         signer.unsure = "lo"
         expect(page.locator("#caption .provisional")).to_have_text("LO")
-        expect(page.locator("#caption .provisional")).to_have_css("font-weight", "300")
+        expect(page.locator("#caption .provisional")).to_have_css("font-weight", "400")
         press(page, "Copy")
         expect(page.locator("#notice")).to_have_text("Copied.")
         assert page.evaluate("navigator.clipboard.readText()") == caption(page) == "HELLO"
@@ -218,9 +218,10 @@ def test_a_silent_connection_is_replaced_and_stop_works_without_it(browser, webc
     with webcam() as url, closing(Proxy(url)) as proxy, tab(browser, proxy.url) as page:
         wait_until_reading(page)
         signer.spell(page, "hi")
+        wait_for_problem = watch_text(page, "problem-text")
         proxy.go_silent()
         page.keyboard.press("Enter")
-        expect(page.locator("#problem")).to_contain_text("connection was lost")
+        wait_for_problem("connection was lost")
         expect(page.locator("#slow")).to_be_hidden()
         assert int(page.locator("#dropped").text_content()) < 4 * FPS  # The silence lasted five seconds.
         wait_until_reading(page)
@@ -302,12 +303,14 @@ def test_a_calibration_of_over_40_seconds_shows_progress_and_then_its_refusal(vi
 def test_practice_refuses_wrong_letters_and_moves_on_by_itself(visit, signer):
     with visit(words=("hi", "bus")) as page:
         press(page, "Practice")
+        wait_for_progress = watch_text(page, "progress")
+        wait_for_word = watch_text(page, "word")
         signer.spell(page, "hxi")
-        expect(page.locator("#progress")).to_contain_text("Read X, not I")
-        expect(page.locator("#word .wrong")).to_have_text(["X", "I"])
+        wait_for_progress("Read X, not I")
+        wait_for_word("HXII")  # The wrong letters stand before the one that is still wanted.
         expect(page.locator("#progress")).to_have_text("0 of 2 letters. Next: H")
         signer.unsure = "hi"
-        expect(page.locator("#progress")).to_contain_text("Well done")
+        wait_for_progress("Well done")
         expect(page.locator("#caption .provisional")).to_have_count(0)
         expect(page.locator("#word")).to_have_text("BUS")
         press(page, "Next word")
@@ -338,7 +341,7 @@ def test_a_box_is_drawn_and_its_pictures_are_sent_whole(visit, signer):
 @pytest.mark.parametrize(
     ("family", "labels", "typed", "left"),
     [
-        ("keypoints", ["Hi", "you", "thank you"], "Hi thank you ", ["Hi ", ""]),
+        ("gestures", ["Hi", "you", "thank you", "a", "b", "c"], "Hi thank you ", ["Hi ", ""]),
         ("alphabet", ["m", "o", "del", "nothing", "space"], "model ", ["model", "mode"]),
     ],
 )

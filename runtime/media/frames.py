@@ -8,6 +8,7 @@ import numpy as np
 
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError
+from signrt.runtime.preprocess.crop import to_model_square
 from signrt.runtime.settings import Crop, Settings, check_picture_size
 
 MAX_HELD_FRAMES = 8  # Bounds the memory of frames that share a time and wait for a later one.
@@ -37,6 +38,11 @@ class Source:
         """The settings that this source is read with, given the caller's."""
         settings = self.settings or settings
         return settings if self.crop is None else replace(settings, crop=self.crop)
+
+
+def model_square(frame: Frame, settings: Settings, size: int, name: str) -> Pixels:
+    """What the model sees of a frame: RGB uint8 [size, size, 3]. Errors call its source `name`."""
+    return to_model_square(frame.load(), settings.crop, size, settings.mirror, name)
 
 
 def checked_pixels(frame: object) -> Pixels:

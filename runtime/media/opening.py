@@ -12,7 +12,7 @@ import numpy as np
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError
 from signrt.runtime.files.storage import check_exists
-from signrt.runtime.media.frames import Frame, Source, at_most, checked_pixels
+from signrt.runtime.media.frames import Frame, Source, at_most, checked_pixels, model_square
 from signrt.runtime.media.recording import (
     SQUARES_NAME,
     RecordedSource,
@@ -20,7 +20,6 @@ from signrt.runtime.media.recording import (
     read_edits,
     read_recording,
 )
-from signrt.runtime.preprocess.crop import to_model_square
 from signrt.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -54,10 +53,7 @@ def load_squares(given: Input, settings: Settings, size: int, limit: int) -> tup
     """A source's name, and up to `limit` of its frames as the model sees them."""
     source = open_source(given, settings)
     settings = source.effective(settings)
-    squares = [
-        to_model_square(frame.load(), settings.crop, size, settings.mirror, source.name)
-        for frame in islice(source.frames, limit)
-    ]
+    squares = [model_square(frame, settings, size, source.name) for frame in islice(source.frames, limit)]
     if not squares:
         raise InputError(f"{source.name} has no frames.")
     return source.name, np.stack(squares)

@@ -22,9 +22,9 @@ class LoadedModel:
 
     Args:
         model: A bundle's folder, or what `signrt.export.prepare` returns.
-        backend: "tensorrt", "torch" or "onnxruntime". "auto" takes the first that works.
+        backend: "tensorrt", "torch", "onnxruntime" or "openvino". "auto" takes the first that works.
         device: "cpu", "cuda" or "cuda:N". "auto" prefers the first GPU.
-        precision: "fp32", "fp16" or "int8". "auto" is FP32 on the CPU, and for most families FP16 on a GPU.
+        precision: "fp32", "fp16", "bf16" or "int8". "auto" is FP32 on the CPU, and mostly FP16 on a GPU.
         window: For window mode, how many frames around each frame it is read from. None streams.
         threads: The most CPU threads to use. None uses every core.
         allow_untrained: Whether to accept random weights, which are fit only for measuring speed.

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 from signrt.export.onnx.writer import EXPORTER, GraphFile, update_bundle
 from signrt.runtime.arrays import Values
 from signrt.runtime.backends.contract import Backend, BackendConfig
-from signrt.runtime.bundle.bundle import Bundle
+from signrt.runtime.bundle.bundle import Bundle, stored_precision
 from signrt.runtime.bundle.known_answers import KnownAnswers
 from signrt.runtime.errors import InputError
 from signrt.runtime.files.storage import cache_folder, file_sha256
@@ -140,7 +140,8 @@ class Exportable(ABC):
             precisions: The precisions that it must have graphs in; by default, those that "auto" uses.
         """
         # INT8 is derived from the FP32 graphs, by calibration.
-        needed = ["fp32" if p == "int8" else p for p in precisions or ("fp32", self.family.gpu_precision)]
+        asked = precisions or ("fp32", self.family.gpu_precision)
+        needed = ["fp32" if precision == "int8" else stored_precision(precision) for precision in asked]
         return update_bundle(
             Path(folder), self._dependencies(), needed, self._graph_files, lambda: self.answers.to_bytes()
         )

@@ -18,7 +18,7 @@ from signrt.runtime.media.opening import Input
 
 log = logging.getLogger(__name__)
 # The largest difference allowed in any probability. INT8 is judged on its text alone.
-TOLERANCES = {"fp32": 1e-3, "fp16": 1e-2, "int8": 1.0}
+TOLERANCES = {"fp32": 1e-3, "fp16": 1e-2, "bf16": 0.1, "int8": 1.0}
 NEEDS_WEIGHTS = "Comparing on clips needs the weights: add --checkpoint with the bundle's checkpoint."
 
 

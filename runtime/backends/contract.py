@@ -23,7 +23,7 @@ class BackendConfig:
 
     Attributes:
         gpu: A CUDA device number, or None for the CPU.
-        precision: "fp32", "fp16" or "int8".
+        precision: "fp32", "fp16", "bf16" or "int8".
         window: Window mode's number of frames, or None for streaming.
         threads: How many CPU threads to use. None leaves it to the library, which counts physical cores.
         recheck: Whether to run the known answers even if they have passed before.

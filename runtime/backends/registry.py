@@ -6,6 +6,7 @@ from typing import Literal
 
 from signrt.runtime.backends import onnxruntime, pytorch
 from signrt.runtime.backends.contract import AnswerSource, Backend, BackendConfig, Model
+from signrt.runtime.backends.openvino import backend as openvino
 from signrt.runtime.backends.tensorrt import backend as tensorrt
 
 DeviceKind = Literal["gpu", "cpu"]
@@ -101,5 +102,14 @@ register_backend(
         },
         open=onnxruntime.open_backend,
         probe=onnxruntime.probe,
+    )
+)
+register_backend(
+    BackendSpec(
+        name="openvino",
+        title="OpenVINO",
+        devices={"cpu": DeviceSupport(15, ("fp32", "bf16", "int8"))},
+        open=openvino.open_backend,
+        probe=openvino.probe,
     )
 )

@@ -16,7 +16,7 @@ from signrt.runtime.files.storage import cache_folder, locked
 
 log = logging.getLogger(__name__)
 # The largest `relative_error` that passes. Rounding stays far below these, and faults far above.
-ERROR_LIMITS = {"fp32": 0.01, "fp16": 0.05, "int8": 0.25}
+ERROR_LIMITS = {"fp32": 0.01, "fp16": 0.05, "bf16": 0.15, "int8": 0.25}
 
 
 class WrongAnswersError(BackendError):

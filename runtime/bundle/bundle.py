@@ -17,6 +17,11 @@ MANIFEST_NAME = "manifest.json"
 ROLES = ("backbone", "step")
 
 
+def stored_precision(precision: str) -> str:
+    """The precision of the graphs that this one runs. BF16 has none of its own: its back end rounds FP32's."""
+    return "fp32" if precision == "bf16" else precision
+
+
 class Bundle:
     """An opened bundle. Only its manifest is read at first; other files are checked when they are used.
 
@@ -55,11 +60,13 @@ class Bundle:
         return str(self.folder)
 
     def find(self, role: str, precision: str) -> GraphEntry | None:
-        """The "backbone" or "step" graph in this precision, if the bundle has it."""
-        return next((g for g in self.manifest.graphs if (g.role, g.precision) == (role, precision)), None)
+        """The "backbone" or "step" graph that this precision runs, if the bundle has it. BF16 runs FP32's."""
+        wanted = (role, stored_precision(precision))
+        return next((g for g in self.manifest.graphs if (g.role, g.precision) == wanted), None)
 
     def graph(self, role: str, precision: str) -> GraphEntry:
         """As `find`, but a missing graph is an InputError that says how to add it."""
+        precision = stored_precision(precision)
         entry = self.find(role, precision)
         if entry is None and precision == "int8":
             raise InputError(

@@ -17,12 +17,16 @@ from signrt.export.onnx.graphs import DTYPES, Graph, to_onnx
 from signrt.runtime.backends.contract import BackendConfig
 from signrt.runtime.backends.cuda.driver import Context, CudaStream, find_gpu
 from signrt.runtime.backends.onnxruntime import import_onnxruntime, open_session
+from signrt.runtime.backends.openvino.api import CompiledGraph, check_precision, import_openvino, read_graph
 from signrt.runtime.backends.tensorrt.api import import_tensorrt
 from signrt.runtime.backends.tensorrt.compiler import ShapeRange, compile_engine, targets_for_gpu
 from signrt.runtime.backends.tensorrt.loaded_engine import LoadedEngine
+from signrt.runtime.bundle.bundle import stored_precision
 from signrt.runtime.model.signature import Signature, TensorSpec
 
 Backbone = Callable[[Tensor], Tensor]
+# As a precision, this leaves OpenVINO to its defaults: BF16 where the processor has it, and otherwise FP32.
+OPENVINO_DEFAULTS = "auto"
 
 
 class _Plain(nn.Module):
@@ -40,18 +44,19 @@ def plain_backbone(reference: Reference, backend: str, config: BackendConfig, le
     Args:
         reference: The plain model.
         backend: One of `PLAIN_BACKENDS`.
-        config: The device and the precision.
+        config: The device and the precision, which for OpenVINO may be `OPENVINO_DEFAULTS`.
         lengths: The clips' numbers of frames, which TensorRT must know in advance.
 
     Returns:
         A function from normalised frames, [frames, 3, size, size], to features, [frames, channels, map, map].
         Both are FP32 tensors on the reference's device.
     """
-    dtype = getattr(torch, DTYPES[config.precision])
+    precision = "fp32" if config.precision == OPENVINO_DEFAULTS else stored_precision(config.precision)
+    dtype = getattr(torch, DTYPES[precision])
     module = copy.deepcopy(reference.model.cnn).to(dtype)
     run: Backbone = module
     if backend != "torch":
-        with _exported(module.cpu(), reference, DTYPES[config.precision]) as path:
+        with _exported(module.cpu(), reference, DTYPES[precision]) as path:
             run = ONNX_LOADERS[backend](path, reference, config, lengths)
     return lambda frames: run(frames.to(dtype)).float()
 
@@ -91,6 +96,14 @@ def _onnxruntime(path: Path, reference: Reference, config: BackendConfig, length
     return run
 
 
+def _openvino(path: Path, reference: Reference, config: BackendConfig, lengths: list[int]) -> Backbone:
+    ov = import_openvino()
+    check_precision(ov, config.precision)
+    precision = None if config.precision == OPENVINO_DEFAULTS else config.precision
+    graph = CompiledGraph(ov, read_graph(ov, path), precision, config.threads)
+    return lambda frames: torch.from_numpy(graph.run([frames.contiguous().numpy()])[0])
+
+
 def _tensorrt(path: Path, reference: Reference, config: BackendConfig, lengths: list[int]) -> Backbone:
     gpu = find_gpu(config.gpu or 0)
     trt = import_tensorrt(gpu=gpu.number)
@@ -122,5 +135,5 @@ def _tensorrt(path: Path, reference: Reference, config: BackendConfig, lengths: 
 
 
 # How each library loads a plain ONNX file. A back end that is not here is timed without such a peer.
-ONNX_LOADERS = {"onnxruntime": _onnxruntime, "tensorrt": _tensorrt}
+ONNX_LOADERS = {"onnxruntime": _onnxruntime, "openvino": _openvino, "tensorrt": _tensorrt}
 PLAIN_BACKENDS = ("torch", *ONNX_LOADERS)

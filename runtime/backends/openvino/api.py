@@ -3,10 +3,12 @@
 import importlib
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
+
+from numpy.typing import NDArray
 
 from signrt.runtime.errors import BackendError
 
@@ -76,8 +78,11 @@ def read_graph(ov: Any, source: Any) -> Any:
         return _core(ov).read_model(source)
 
 
-def compile_graph(ov: Any, graph: Any, precision: str | None, threads: int | None) -> Any:
-    """Compile a graph for the CPU.
+class CompiledGraph:
+    """A graph that is compiled for the CPU, and that any thread may run.
+
+    Threads take turns with one request. OpenVINO would run several requests in turn too, as each inference
+    has all the threads, and each request would keep buffers of its own.
 
     Args:
         ov: The module that `import_openvino` returned.
@@ -85,15 +90,20 @@ def compile_graph(ov: Any, graph: Any, precision: str | None, threads: int | Non
         precision: "bf16", or any other for the graph's own types. None leaves the choice to OpenVINO, which
             takes BF16 where the processor has it.
         threads: How many threads one inference uses. None leaves that to OpenVINO too.
-
-    Returns:
-        An `openvino.CompiledModel`.
     """
-    # Pinning would put the threads of every process on the same first cores.
-    properties: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
-    if precision is not None:
-        properties["INFERENCE_PRECISION_HINT"] = "bf16" if precision == "bf16" else "f32"
-    if threads is not None:
-        properties["INFERENCE_NUM_THREADS"] = threads
-    with reported():
-        return _core(ov).compile_model(graph, "CPU", properties)
+
+    def __init__(self, ov: Any, graph: Any, precision: str | None, threads: int | None) -> None:
+        # Pinning would put the threads of every process on the same first cores.
+        properties: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+        if precision is not None:
+            properties["INFERENCE_PRECISION_HINT"] = "bf16" if precision == "bf16" else "f32"
+        if threads is not None:
+            properties["INFERENCE_NUM_THREADS"] = threads
+        with reported():
+            self._request = _core(ov).compile_model(graph, "CPU", properties).create_infer_request()
+        self._lock = threading.Lock()
+
+    def run(self, inputs: Sequence[NDArray[Any]]) -> tuple[NDArray[Any], ...]:
+        """The outputs, which are the caller's to keep. They and the `inputs` are in the graph's order."""
+        with self._lock, reported():
+            return tuple(self._request.infer(list(inputs), share_inputs=True).to_tuple())

@@ -1,0 +1,75 @@
+"""The two ways to run a backbone: whole, for any length of chunk, or a stage and a frame at a time."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from signrt.runtime.backends.contract import BackendConfig, Chunk, unpadded_inputs
+from signrt.runtime.backends.openvino.api import CompiledGraph
+from signrt.runtime.backends.openvino.stages import cut_into_stages
+from signrt.runtime.model.info import ModelInfo
+from signrt.runtime.model.signature import NEXT, Signature
+
+Frames = Sequence[NDArray[Any]]
+State = Mapping[str, Frames]  # The kept frames, by the name of the backbone's input. They are never changed.
+
+
+class WholeBackbone:
+    """A backbone that is compiled once, for chunks of any length.
+
+    Args:
+        ov: The module that `import_openvino` returned.
+        graph: The backbone, from `read_graph`.
+        signature: Its inputs and outputs.
+        info: The model.
+        config: The precision and threads to use.
+    """
+
+    def __init__(
+        self, ov: Any, graph: Any, signature: Signature, info: ModelInfo, config: BackendConfig
+    ) -> None:
+        self._info = info
+        self._names = [spec.name for spec in signature.inputs]
+        self._output_names = [spec.name for spec in signature.outputs]
+        self._graph = CompiledGraph(ov, graph, config.precision, config.threads)
+
+    def run(self, chunk: Chunk, state: State) -> tuple[Frames, State]:
+        """The features of each frame that leaves the backbone, and the state for the next chunk."""
+        inputs = unpadded_inputs(chunk, self._info) | {name: np.asarray(kept) for name, kept in state.items()}
+        results = self._graph.run([inputs[name] for name in self._names])
+        outputs = {name: list(array) for name, array in zip(self._output_names, results, strict=True)}
+        return outputs["features"], {name: outputs[NEXT + name] for name in state}
+
+
+class StagedBackbone:
+    """MiCT-RANet's backbone, cut as `stages` explains. The arguments are those of `WholeBackbone`."""
+
+    def __init__(
+        self, ov: Any, graph: Any, signature: Signature, info: ModelInfo, config: BackendConfig
+    ) -> None:
+        self._stages = [
+            (CompiledGraph(ov, stage.graph, config.precision, config.threads), stage.taps, stage.outputs)
+            for stage in cut_into_stages(ov, graph, signature, info.temporal_depths)
+        ]
+        self._zero_frames = {spec.name: np.zeros(spec.shape[1:], spec.dtype) for spec in signature.state}
+
+    def run(self, chunk: Chunk, state: State) -> tuple[Frames, State]:
+        """The features of each frame that leaves the backbone, and the state for the next chunk."""
+        first, _, names = self._stages[0]
+        new = _run_rows(first, [[frame] for frame in chunk.frames], names)
+        next_state = {}
+        for level, (graph, taps, names) in enumerate(self._stages[1:]):
+            lines = {name: [self._zero_frames[name], *state[name], *frames] for name, frames in new.items()}
+            for name, line in lines.items():
+                next_state[name] = [line[position] for position in chunk.plan.keep[level]]
+            rows = [[lines[tap.state][row[tap.column]] for tap in taps] for row in chunk.plan.taps[level]]
+            new = _run_rows(graph, rows, names)
+        return new["features"], next_state
+
+
+def _run_rows(graph: CompiledGraph, rows: Sequence[Frames], names: Sequence[str]) -> dict[str, Frames]:
+    """Run a stage on each row of input frames, and collect each of its outputs under its name."""
+    results = [graph.run([frame[None] for frame in row]) for row in rows]
+    return {name: [outputs[index][0] for outputs in results] for index, name in enumerate(names)}

@@ -102,7 +102,11 @@ def _check_engines(trt: TensorRt, gpu: Gpu, bundle: Bundle) -> Iterator[Finding]
 def _check_onnxruntime(spec: BackendSpec, gpu: Gpu | None, bundle: Bundle | None) -> Iterator[Finding]:
     extra = choose_cuda_extra(gpu) if gpu else "cpu"
     if importlib.util.find_spec("onnxruntime") is None:
-        yield Finding(spec.title, "problem", "Not installed.", install_advice(extra))
+        # On a machine without a GPU, OpenVINO alone is enough to run a bundle.
+        is_needed = gpu is not None or importlib.util.find_spec("openvino") is None
+        yield Finding(
+            spec.title, "problem" if is_needed else "absent", "Not installed.", install_advice(extra)
+        )
         return
     reinstall = reinstall_advice(["onnxruntime", "onnxruntime-gpu"], extra)
     yield _probe(spec, None, reinstall)
@@ -119,6 +123,15 @@ def _check_onnxruntime(spec: BackendSpec, gpu: Gpu | None, bundle: Bundle | None
         yield Finding(finding.subject, "problem", detail, install_advice(extra))
     else:
         yield finding
+
+
+def _check_openvino(spec: BackendSpec, gpu: Gpu | None, bundle: Bundle | None) -> Iterator[Finding]:
+    if importlib.util.find_spec("openvino") is None:
+        yield Finding(
+            spec.title, "absent", "Not installed. --precision bf16 needs it.", install_advice("openvino")
+        )
+    else:
+        yield _probe(spec, None, reinstall_advice(["openvino"], "openvino"))
 
 
 def _check_torch(spec: BackendSpec, gpu: Gpu | None, bundle: Bundle | None) -> Iterator[Finding]:
@@ -140,5 +153,6 @@ def _check_torch(spec: BackendSpec, gpu: Gpu | None, bundle: Bundle | None) -> I
 CHECKS_WITH_ADVICE: dict[str, BackendCheck] = {
     "tensorrt": _check_tensorrt,
     "onnxruntime": _check_onnxruntime,
+    "openvino": _check_openvino,
     "torch": _check_torch,
 }

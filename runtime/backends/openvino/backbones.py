@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from signrt.runtime.backends.contract import BackendConfig, Chunk, unpadded_inputs
 from signrt.runtime.backends.openvino.api import CompiledGraph
-from signrt.runtime.backends.openvino.stages import cut_into_stages
+from signrt.runtime.backends.openvino.stages import CHANNELS_FIRST, CHANNELS_LAST, cut_into_stages
 from signrt.runtime.model.info import ModelInfo
 from signrt.runtime.model.signature import NEXT, Signature
 
@@ -58,18 +58,31 @@ class StagedBackbone:
     def run(self, chunk: Chunk, state: State) -> tuple[Frames, State]:
         """The features of each frame that leaves the backbone, and the state for the next chunk."""
         first, _, names = self._stages[0]
-        new = _run_rows(first, [[frame] for frame in chunk.frames], names)
+        new = _run_rows(first, [[frame[None]] for frame in chunk.frames], names)
         next_state = {}
         for level, (graph, taps, names) in enumerate(self._stages[1:]):
             lines = {name: [self._zero_frames[name], *state[name], *frames] for name, frames in new.items()}
             for name, line in lines.items():
                 next_state[name] = [line[position] for position in chunk.plan.keep[level]]
-            rows = [[lines[tap.state][row[tap.column]] for tap in taps] for row in chunk.plan.taps[level]]
+            rows = [
+                [_for_stage(lines[tap.state][row[tap.column]]) for tap in taps]
+                for row in chunk.plan.taps[level]
+            ]
             new = _run_rows(graph, rows, names)
         return new["features"], next_state
 
 
 def _run_rows(graph: CompiledGraph, rows: Sequence[Frames], names: Sequence[str]) -> dict[str, Frames]:
     """Run a stage on each row of input frames, and collect each of its outputs under its name."""
-    results = [graph.run([frame[None] for frame in row]) for row in rows]
-    return {name: [outputs[index][0] for outputs in results] for index, name in enumerate(names)}
+    results = [graph.run(row) for row in rows]
+    return {name: [_from_stage(outputs[index]) for outputs in results] for index, name in enumerate(names)}
+
+
+def _for_stage(frame: NDArray[Any]) -> NDArray[Any]:
+    """[height, width, channels] as [1, channels, height, width]. This undoes `_from_stage`, so nothing is copied."""
+    return frame[None].transpose(CHANNELS_FIRST)
+
+
+def _from_stage(output: NDArray[Any]) -> NDArray[Any]:
+    """A view of a stage's output in the shape that the backbone's signature gives to one frame of it."""
+    return np.asarray((output.transpose(CHANNELS_LAST) if output.ndim == 4 else output)[0])

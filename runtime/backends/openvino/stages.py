@@ -9,9 +9,14 @@ lining frames up becomes a matter of Python lists, which copies no pixels.
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from signrt.runtime.backends.openvino.api import reported
 from signrt.runtime.model.signature import Signature
 from signrt.runtime.temporal.tables import stream_layout
+
+CHANNELS_FIRST = (0, 3, 1, 2)
+CHANNELS_LAST = (0, 2, 3, 1)
 
 
 class Tap(NamedTuple):
@@ -26,6 +31,7 @@ class Stage(NamedTuple):
 
     Attributes:
         graph: An `openvino.Model`. Each of its inputs and outputs is one frame, with a first axis of 1.
+            A line's frames are [1, channels, height, width], which OpenVINO stacks and reorders fastest.
         taps: What each input is. The first stage has none, as its one input is a picture.
         outputs: For each output, the state whose line it joins, or "features".
     """
@@ -57,10 +63,15 @@ def cut_into_stages(ov: Any, graph: Any, signature: Signature, depths: tuple[int
         tapped = [_replace_gathers(ov, inputs[f"taps_{level}"], lines) for level in range(len(depths))]
         stages = []
         for level, taps in enumerate([{}, *tapped]):
-            new = {name: line.input_value(2) for name, line in lines.items() if _level_of(name) == level}
+            new = {
+                name: _transposed(ov, line.input_value(2), CHANNELS_FIRST)
+                for name, line in lines.items()
+                if _level_of(name) == level
+            }
             outputs = new or {"features": graph.output("features").get_node().input_value(0)}
             parameters = list(taps.values()) or [inputs["frames"]]
             stage = ov.Model(list(outputs.values()), parameters, f"stage_{level}")
+            _stack_channels_first(ov, stage)
             stages.append(Stage(stage, tuple(taps), tuple(outputs)))
     return stages
 
@@ -87,9 +98,23 @@ def _replace_gathers(ov: Any, table: Any, lines: dict[str, Any]) -> dict[Tap, An
                 line = line.input_value(0).get_node()
             tap = Tap(states[line.get_name()], number)
             if tap not in parameters:
-                parameters[tap] = ov.opset13.parameter(gather.output(0).shape, gather.get_element_type())
-            gather.output(0).replace(parameters[tap].output(0))
+                shape = [gather.output(0).shape[axis] for axis in CHANNELS_FIRST]
+                parameters[tap] = ov.opset13.parameter(shape, gather.get_element_type())
+            gather.output(0).replace(_transposed(ov, parameters[tap].output(0), CHANNELS_LAST))
     return dict(sorted(parameters.items()))
+
+
+def _stack_channels_first(ov: Any, stage: Any) -> None:
+    """Stack a convolution's frames as whole planes, which is far quicker than a few channels at a time."""
+    for node in stage.get_ordered_ops():
+        if node.get_type_name() == "Concat" and len(node.output(0).shape) == 4 and node.get_axis() in (-1, 3):
+            frames = [_transposed(ov, frame, CHANNELS_FIRST) for frame in node.input_values()]
+            node.output(0).replace(_transposed(ov, ov.opset13.concat(frames, 1).output(0), CHANNELS_LAST))
+
+
+def _transposed(ov: Any, value: Any, order: tuple[int, ...]) -> Any:
+    """OpenVINO cancels a transpose against its inverse when it compiles."""
+    return ov.opset13.transpose(value, np.array(order)).output(0)
 
 
 def _first_below(node: Any, kind: str) -> Iterator[Any]:

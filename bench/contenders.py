@@ -2,13 +2,12 @@
 
 import logging
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from signrt.export import Checkpoint
-from signrt.export.models.mict_ranet.reference import Reference
 from signrt.export.onnx.int8 import add_graphs, quantise, whole_clip_inputs
 from signrt.export.synthetic import synthetic_clip
 from signrt.export.verification.verify import TOLERANCES
@@ -19,6 +18,9 @@ from signrt.runtime.backends.onnxruntime import import_onnxruntime, open_session
 from signrt.runtime.backends.registry import DeviceKind, backends_for
 from signrt.runtime.errors import BackendError
 from signrt.runtime.model.family import Family
+
+if TYPE_CHECKING:
+    from signrt.export.models.mict_ranet.reference import Reference
 
 log = logging.getLogger(__name__)
 MIN_INT8_SIMILARITY = 0.97  # Cosine, between its features and the reference's.
@@ -43,18 +45,21 @@ class Contender:
     def __str__(self) -> str:
         return f"{self.backend} {self.precision}"
 
-    def open(self, checkpoint: Model, device: str, window: int | None = None) -> OpenedBackend:
+    def open(
+        self, checkpoint: Model, device: str, window: int | None = None, threads: int | None = None
+    ) -> OpenedBackend:
         """Load a model on this back end, in this precision.
 
         Args:
             checkpoint: The model.
             device: "cpu" or "cuda:N".
             window: Window mode's number of frames, or None for streaming.
+            threads: The most CPU threads to use. None uses every core.
 
         Raises:
             BackendError: It does not start, or misses the model's known answers.
         """
-        return choose_backend(checkpoint, self.backend, device, self.precision, window, None)
+        return choose_backend(checkpoint, self.backend, device, self.precision, window, threads)
 
     def disagreement(self, found: NDArray[np.float32] | None, expected: NDArray[np.float32]) -> str:
         """Compare this contender's probabilities with the reference's. Both are [frames, classes].
@@ -110,7 +115,7 @@ def find_contenders(family: Family, kind: DeviceKind, backend: str, precision: s
     return chosen
 
 
-def prepare_int8(checkpoint: Checkpoint, reference: Reference, clip: Pixels) -> None:
+def prepare_int8(checkpoint: Checkpoint, reference: "Reference", clip: Pixels) -> None:
     """Make sure that the model has an INT8 backbone whose features are close to the reference's.
 
     Seeded weights are calibrated here. Trained ones must have been calibrated by the user, on real signing.
@@ -123,6 +128,8 @@ def prepare_int8(checkpoint: Checkpoint, reference: Reference, clip: Pixels) -> 
     Raises:
         BackendError: There is no calibration, or its features are too far off.
     """
+    import torch
+
     config = BackendConfig(None, "int8")
     ort = import_onnxruntime(config)
     bundle = checkpoint.bundle("int8")

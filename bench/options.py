@@ -15,6 +15,7 @@ class BenchOptions:
         precision: The one precision to time. "auto" times each.
         full: Whether to run the whole protocol instead of a sample of it.
         dataset: Where the clips come from. None makes synthetic ones.
+        threads: The most CPU threads for the baseline, each contender and each peer. None uses every core.
     """
 
     backend: str = "auto"
@@ -22,3 +23,4 @@ class BenchOptions:
     precision: str = "auto"
     full: bool = False
     dataset: Dataset | None = None
+    threads: int | None = None

@@ -3,40 +3,60 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from itertools import cycle, islice
 from time import perf_counter
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 
 from signrt.bench.contenders import Contender, find_contenders, prepare_int8
+from signrt.bench.load import OtherLoad
 from signrt.bench.options import BenchOptions
-from signrt.bench.reporting.report import BASELINE, Row
+from signrt.bench.reporting.report import BASELINE, TO_BEST_PEER, Row
 from signrt.export import Checkpoint
-from signrt.export.models.classifier_checkpoints import ClassifierCheckpoint
-from signrt.export.models.mict_ranet.reference import Reference
+from signrt.export.formats import Prepared
+from signrt.export.labels import is_classifier
 from signrt.export.synthetic import synthetic_clip
 from signrt.runtime import Recognizer, Settings
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.backends.choice import parse_device
 from signrt.runtime.backends.contract import Backend
 from signrt.runtime.backends.cuda.driver import NoGpuError, find_gpu
-from signrt.runtime.backends.registry import DeviceKind, backends_for
-from signrt.runtime.errors import BackendError, OptionError
+from signrt.runtime.backends.registry import BACKENDS, DeviceKind, backends_for
+from signrt.runtime.bundle.bundle import Bundle
+from signrt.runtime.errors import BackendError, InputError, OptionError
 from signrt.runtime.media.opening import load_squares
 from signrt.runtime.model.info import ModelInfo
+from signrt.runtime.stream import Timings
+
+if TYPE_CHECKING:
+    from signrt.export.models.mict_ranet.reference import Reference
 
 log = logging.getLogger(__name__)
 Key = TypeVar("Key", bound=Hashable)
-# Evenly spaced quantiles of the lengths of the author's 2,583 test clips. A sample takes the shortest and the median.
+# Evenly spaced quantiles of the lengths of the author's 2,583 test clips. A sample takes a short one and the median.
 CLIP_LENGTHS = (5, 8, 10, 11, 13, 15, 16, 18, 20, 22, 23, 26, 28, 30, 34, 38, 42, 49, 60, 84)
-SAMPLED_CLIPS = (0, 9)
+SAMPLED_CLIPS = (1, 9)
 MAX_ROUNDS = 5
-FULL_ROUNDS = 3
+MIN_ROUNDS = 3
+WARM_UP_FRAMES = 100  # Enough for a back end to make what it makes only once it is given long inputs.
+BASELINE_WINDOW = 13
 KEEP_PROBABILITIES = Settings(keep_probabilities=True)
+
+
+class LiveReader(Protocol):
+    """What takes one frame at a time: a stream, or the original program's webcam loop."""
+
+    @property
+    def timings(self) -> Timings:
+        """The seconds that each stage of the latest `push` took."""
+
+    def push(self, frame: Pixels, /) -> object:
+        """Read a new RGB uint8 frame, [size, size, 3]."""
 
 
 class LoadedContender(NamedTuple):
@@ -59,12 +79,15 @@ class BenchSession(ExitStack):
     Use it in a `with` block, whose end closes the contenders.
 
     Args:
-        model: The checkpoint to time.
+        model: The checkpoint or bundle to time.
         options: The device, the back ends and how thorough to be.
 
     Attributes:
         options: As given. `full` is short for `options.full`.
-        classifier: The model if it is a classifier, and otherwise None.
+        model: As given.
+        has_baseline: False for a bundle, which holds no PyTorch model. It has no peers either.
+        differences: By subject, the largest difference from FP32 in any probability of the first clip.
+        load: What other programs took of the CPU.
         notes: What the report must mention, such as a back end that has no figures.
         gpu: The CUDA device number, or None for the CPU. `device` and `device_kind` say the same as text.
         thorough: Whether there is time for the samples that a quick run on a CPU leaves out.
@@ -73,39 +96,73 @@ class BenchSession(ExitStack):
         BackendError: The options need a GPU, and it cannot be used.
     """
 
-    def __init__(self, model: Checkpoint | ClassifierCheckpoint, options: BenchOptions) -> None:
+    def __init__(self, model: Prepared, options: BenchOptions) -> None:
         super().__init__()
-        self._model = model
+        self.model = model
+        self.has_baseline = not isinstance(model, Bundle)
         self.options = options
         self.full = options.full
-        self.classifier = model if isinstance(model, ClassifierCheckpoint) else None
+        self.differences: dict[str, float] = {}
+        self.load = OtherLoad()
         self.notes: list[str] = []
         self.gpu = self._choose_gpu()
         self.device_kind: DeviceKind = "cpu" if self.gpu is None else "gpu"
         self.device = "cpu" if self.gpu is None else f"cuda:{self.gpu}"
         self.thorough = self.full or self.gpu is not None  # A GPU has time for more samples.
+        if self.has_baseline:
+            from signrt.bench.baselines.original import torch_threads
+
+            self.enter_context(torch_threads(options.threads))
+
+    @property
+    def speller(self) -> Checkpoint | Bundle:
+        """The model, for the suites that time MiCT-RANet. For a classifier this raises an InputError."""
+        if is_classifier(self.model) or not isinstance(self.model, Checkpoint | Bundle):
+            raise OptionError("Only the `models` suite can time this model. The others are for MiCT-RANet.")
+        return self.model
 
     @property
     def checkpoint(self) -> Checkpoint:
-        """The model, for the suites that time MiCT-RANet. For a classifier this raises an InputError."""
-        if not isinstance(self._model, Checkpoint):
-            raise OptionError("Only the `models` suite can time this model. The others are for MiCT-RANet.")
-        return self._model
+        """`speller`, for what runs only if the session `has_baseline`."""
+        assert isinstance(self.speller, Checkpoint)
+        return self.speller
 
     @property
     def info(self) -> ModelInfo:
-        """The classes, input size and other facts of `checkpoint`."""
-        return self.checkpoint.info
+        """The classes, input size and other facts of `speller`."""
+        return self.speller.info
+
+    @property
+    def is_the_authors_model(self) -> bool:
+        """Whether this is the architecture and the size that his published figures are for."""
+        return (self.info.architecture, self.info.input_size) == ("v1-34-depth5", 224)
 
     @cached_property
-    def reference(self) -> Reference:
+    def reference(self) -> "Reference":
         """The plain model on the CPU, which contenders are checked against."""
+        from signrt.export.models.mict_ranet.reference import Reference
+
         return Reference(self.checkpoint)
 
     @cached_property
-    def baseline(self) -> Reference:
+    def baseline(self) -> "Reference":
         """The plain model on the session's device, which contenders are timed against."""
+        from signrt.export.models.mict_ranet.reference import Reference
+
         return Reference(self.checkpoint, self.device)
+
+    @property
+    def baseline_precision(self) -> str:
+        """What the baseline really computes in: "FP32", or "TF32" on a GPU where PyTorch rounds to that."""
+        from signrt.bench.baselines.original import uses_tf32
+
+        return "TF32" if uses_tf32(self.gpu) else "FP32"
+
+    def baseline_window(self, window: int = BASELINE_WINDOW) -> LiveReader:
+        """The original program's webcam loop, with a window of this many frames."""
+        from signrt.bench.baselines.original import BaselineWindow
+
+        return BaselineWindow(self.baseline, window)
 
     def _choose_gpu(self) -> int | None:
         gpu = parse_device(self.options.device)
@@ -116,10 +173,8 @@ class BenchSession(ExitStack):
             return None
         try:
             find_gpu(gpu)
-            if not torch.cuda.is_available():
-                raise BackendError(
-                    f"The baseline needs PyTorch with CUDA, and {torch.__version__} cannot use it."
-                )
+            if self.has_baseline:
+                _require_torch_with_cuda()
         except BackendError as error:
             if not may_use_cpu:
                 raise
@@ -158,10 +213,47 @@ class BenchSession(ExitStack):
 
     def open(self, contender: Contender, window: int | None = None) -> LoadedContender:
         """Load a contender afresh, in window mode if `window` is given. The caller closes its recognizer."""
-        opened = contender.open(self.checkpoint, self.device, window)
-        return LoadedContender(
-            contender, opened.backend, Recognizer(opened, window=window, allow_untrained=True)
-        )
+        threads = self.options.threads
+        opened = contender.open(self.speller, self.device, window, threads)
+        recognizer = Recognizer(opened, window=window, threads=threads, allow_untrained=True)
+        return LoadedContender(contender, opened.backend, recognizer)
+
+    def offered(self, precision: str) -> list[Contender]:
+        """The contenders that the options and the model leave, in this precision or, for "auto", in each."""
+        offered = find_contenders(self.model.family, self.device_kind, self.options.backend, precision)
+        if self.options.backend != "auto" or (self.has_baseline and self.thorough):
+            return offered
+        # The torch back end cannot run a bundle, and on a CPU it is only for installs that have no other.
+        return [contender for contender in offered if BACKENDS[contender.backend].runs_bundles]
+
+    @cached_property
+    def expected(self) -> NDArray[np.float32] | None:
+        """The first clip's probabilities in FP32, [frames, classes]. None for a bundle that cannot run in FP32."""
+        if self.has_baseline:
+            return self.reference.probabilities(self.clips[0])
+        try:
+            with Recognizer(
+                self.speller, device=self.device, precision="fp32", allow_untrained=True
+            ) as exact:
+                return exact.transcribe(self.clips[0], KEEP_PROBABILITIES).probabilities
+        except (BackendError, InputError) as error:
+            self.note(f"No differences from FP32: {error}")
+            return None
+
+    def check(self, subject: str, contender: Contender, found: NDArray[np.float32] | None) -> None:
+        """Add the first clip's probabilities, [frames, classes], to `differences` under `subject`.
+
+        Raises:
+            BackendError: They are too far from the reference's for the precision of `contender`. A bundle has
+                no reference, and has been held to its known answers instead.
+        """
+        assert found is not None
+        if self.expected is None:
+            return
+        if self.has_baseline and (disagreement := contender.disagreement(found, self.expected)):
+            raise BackendError(disagreement)
+        difference = float(np.abs(found - self.expected).max())
+        self.differences[subject] = max(difference, self.differences.get(subject, 0))
 
     @cached_property
     def contenders(self) -> list[LoadedContender]:
@@ -172,15 +264,23 @@ class BenchSession(ExitStack):
         Raises:
             BackendError: None is left.
         """
+        offered = self.offered(self.options.precision)
+        contenders = self._load_each(offered)
+        if not contenders and self.has_baseline:
+            every = find_contenders(
+                self.model.family, self.device_kind, self.options.backend, self.options.precision
+            )
+            contenders = self._load_each([contender for contender in every if contender not in offered])
+        if not contenders:
+            raise BackendError("No back end both started and agreed with the reference.")
+        return contenders
+
+    def _load_each(self, offered: list[Contender]) -> list[LoadedContender]:
         clip = self.clips[0]
         contenders = []
-        expected = self.reference.probabilities(clip)
-        family = self.checkpoint.family
-        for contender in find_contenders(
-            family, self.device_kind, self.options.backend, self.options.precision
-        ):
+        for contender in offered:
             try:
-                if contender.precision == "int8":
+                if contender.precision == "int8" and self.has_baseline:
                     prepare_int8(self.checkpoint, self.reference, clip)
                 loaded = self.open(contender)
                 recognizer = self.enter_context(loaded.recognizer)
@@ -188,25 +288,34 @@ class BenchSession(ExitStack):
                 for frame in clip:
                     stream.push(frame)
                 for transcript in (recognizer.transcribe(clip, KEEP_PROBABILITIES), stream.finish()):
-                    if disagreement := contender.disagreement(transcript.probabilities, expected):
-                        raise BackendError(disagreement)
-            except BackendError as error:
+                    self.check(str(contender), contender, transcript.probabilities)
+            except (BackendError, InputError) as error:
+                if len(offered) == 1 and not self.has_baseline:
+                    raise
                 self.note(f"No figures for {contender}: {error}")
             else:
                 log.info("Timing %s", recognizer.description)
                 contenders.append(loaded)
-        if not contenders:
-            raise BackendError("No back end both started and agreed with the reference.")
+        return contenders
+
+    @cached_property
+    def contenders_for_files(self) -> list[LoadedContender]:
+        """`contenders`, each of which has read enough frames of files to run at its steady speed."""
+        contenders = self.contenders
+        log.info("Warming up")
+        for loaded in contenders:
+            loaded.recognizer.transcribe(self.frames(WARM_UP_FRAMES))
         return contenders
 
     def take_turns(
-        self, tasks: Iterable[Callable[[], Mapping[Key, float]]], budget: float
+        self, tasks: Iterable[Callable[[], Mapping[Key, float]]], budget: float, in_this_process: bool = True
     ) -> dict[Key, list[float]]:
         """Run each task once a round, so that a slow spell of the machine falls on all of them.
 
         Args:
             tasks: Each takes one sample of one or more figures, and returns them by key.
-            budget: The seconds to spend. One round always runs, and a full run has at least `FULL_ROUNDS`.
+            budget: The seconds to spend. `MIN_ROUNDS` run however long they take.
+            in_this_process: False if child processes do some of the work, which would pass for others' load.
 
         Returns:
             Each key's samples, one for each round.
@@ -215,13 +324,21 @@ class BenchSession(ExitStack):
         turns = list(tasks)
         began = perf_counter()
         for rounds in range(1, MAX_ROUNDS + 1):
-            for task in turns:
-                for key, value in task().items():
-                    samples[key].append(value)
+            with self.load.watch() if in_this_process else nullcontext():
+                for task in turns:
+                    for key, value in task().items():
+                        samples[key].append(value)
             another_fits = (perf_counter() - began) * (rounds + 1) / rounds <= budget
-            if not another_fits and (rounds >= FULL_ROUNDS or not self.full):
+            if not another_fits and rounds >= MIN_ROUNDS:
                 break
         return samples
+
+
+def _require_torch_with_cuda() -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise BackendError(f"The baseline needs PyTorch with CUDA, and {torch.__version__} cannot use it.")
 
 
 def rate(count: int, work: Callable[[], object]) -> float:
@@ -234,6 +351,8 @@ def rate(count: int, work: Callable[[], object]) -> float:
 def with_ratios(rows: Iterable[Row], baseline_case: Mapping[str, str] = {}) -> list[Row]:
     """Give each measured row its ratio: how many times better than the baseline it is.
 
+    Where a case has peers, each of signrt's rows also gets its ratio to the best of them, in its details.
+
     Args:
         rows: One suite's rows, with the baseline's among them.
         baseline_case: For a case that has no baseline of its own, the case whose baseline it is set against.
@@ -242,13 +361,16 @@ def with_ratios(rows: Iterable[Row], baseline_case: Mapping[str, str] = {}) -> l
         The rows, grouped by case.
     """
     rows = list(rows)
-    baselines = {row.case: row.value for row in rows if row.subject == BASELINE}
+    baselines = {row.case: row for row in rows if row.subject == BASELINE}
 
-    def ratio(row: Row) -> float | None:
-        baseline = baselines.get(baseline_case.get(row.case, row.case))
-        if not (baseline and row.value and row.samples) or row.subject == BASELINE:
-            return None
-        return baseline / row.value if row.unit in ("ms", "s") else row.value / baseline
+    def compared(row: Row) -> Row:
+        if not row.samples or row.subject == BASELINE:
+            return row
+        case = baseline_case.get(row.case, row.case)
+        to_peers = [row.times_better_than(peer) for peer in rows if peer.is_peer and peer.case == case]
+        to_best = min(filter(None, to_peers), default=None)
+        details = row.details if row.is_peer or to_best is None else row.details | {TO_BEST_PEER: to_best}
+        return replace(row, ratio=row.times_better_than(baselines.get(case)), details=details)
 
     cases = list(dict.fromkeys(row.case for row in rows))
-    return sorted((replace(row, ratio=ratio(row)) for row in rows), key=lambda row: cases.index(row.case))
+    return sorted(map(compared, rows), key=lambda row: cases.index(row.case))

@@ -10,17 +10,19 @@ from signrt.runtime import Recognizer
 
 
 def main() -> None:
-    """Read a pickled checkpoint, subject and device from standard input, and run a two-frame clip."""
-    checkpoint, subject, device = pickle.load(sys.stdin.buffer)
-    clip = synthetic_clip(2, checkpoint.recipe.size)
+    """Read a pickled request from standard input, and run a two-frame clip."""
+    model, size, subject, device, threads = pickle.load(sys.stdin.buffer)
+    clip = synthetic_clip(2, size)
     if subject == BASELINE:
+        from signrt.bench.baselines.original import torch_threads
         from signrt.export.models.mict_ranet.reference import Reference
 
-        Reference(checkpoint, device).probabilities(clip)
+        with torch_threads(threads):
+            Reference(model, device).probabilities(clip)
     else:
         backend, precision = subject.split()
         with Recognizer(
-            checkpoint, backend=backend, device=device, precision=precision, allow_untrained=True
+            model, backend=backend, device=device, precision=precision, threads=threads, allow_untrained=True
         ) as opened:
             opened.transcribe(clip)
     print(peak_megabytes())

@@ -43,22 +43,28 @@ class Framework(ExitStack):
     Args:
         checkpoint: The classifier.
         gpu: A CUDA device number, or None for the CPU.
+        threads: The most CPU threads for the framework. None leaves that to it.
 
     Attributes:
         name: The framework and how it is called, for the report.
     """
 
-    def __init__(self, checkpoint: ClassifierCheckpoint, gpu: int | None) -> None:
+    def __init__(self, checkpoint: ClassifierCheckpoint, gpu: int | None, threads: int | None) -> None:
         super().__init__()
         self._process = self.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
-        self.name = self._process.submit(_load, checkpoint, gpu).result()
+        self.name = self._process.submit(_load, checkpoint, gpu, threads).result()
 
     def time(self) -> dict[str, float]:
         """Milliseconds by case: for `LIVE` and, if the model reads more than one frame, for `CLIP`."""
         return self._process.submit(_time).result()
 
 
-def _load(checkpoint: ClassifierCheckpoint, gpu: int | None) -> str:
+def _load(checkpoint: ClassifierCheckpoint, gpu: int | None, threads: int | None) -> str:
+    if threads:
+        import torch
+
+        torch.set_num_threads(threads)
+        os.environ |= {"TF_NUM_INTRAOP_THREADS": str(threads), "TF_NUM_INTEROP_THREADS": "1"}
     _loaded.append(checkpoint)
     device = "cpu" if gpu is None else f"cuda:{gpu}"
     if isinstance(checkpoint, GestureCheckpoint):

@@ -1,9 +1,11 @@
 """The original program's structure: eager PyTorch in FP32, flow on one core, one stage after another."""
 
+import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +15,7 @@ from torch import Tensor
 from signrt.export.models.mict_ranet.plain_priors import clip_priors, half_size_grey, scaled_flow, to_prior
 from signrt.export.models.mict_ranet.reference import Reference, decode
 from signrt.runtime.arrays import Pixels
-from signrt.runtime.stream import Stream, Timings
+from signrt.runtime.stream import Timings
 from signrt.runtime.text.ctc_search import BeamSearch
 
 
@@ -62,14 +64,18 @@ class BaselineWindow:
     Args:
         reference: The plain model.
         window: How many frames the backbone reads for each prediction.
+        backbone: What to run in place of PyTorch's backbone, as for `run_clip`.
 
     Attributes:
         timings: The seconds that each stage of the latest `push` took.
     """
 
-    def __init__(self, reference: Reference, window: int) -> None:
+    def __init__(
+        self, reference: Reference, window: int, backbone: Callable[[Tensor], Tensor] | None = None
+    ) -> None:
         info = reference.info
         self._reference = reference
+        self._backbone = backbone or reference.model.cnn
         black = np.zeros((1, info.input_size, info.input_size, 3), np.uint8)
         self._frames = deque([reference.normalise(torch.from_numpy(black))] * window, maxlen=window)
         self._grey = half_size_grey(black[0])
@@ -89,7 +95,8 @@ class BaselineWindow:
         motion = scaled_flow(previous, self._grey)
         prior = torch.from_numpy(to_prior(motion, reference.info.map_size).ravel())
         flowed = perf_counter()
-        features = reference.window_features(torch.cat(list(self._frames)).to(reference.device))
+        window = torch.cat(list(self._frames)).to(reference.device)
+        features = self._backbone(window)[len(window) // 2]
         cells = features.flatten(1).T
         prior = prior.to(reference.device, torch.float32)
         self._state = reference.model.attn_cell(cells, prior, self._state)
@@ -101,4 +108,20 @@ class BaselineWindow:
         )
 
 
-LiveReader = Stream | BaselineWindow  # Either takes one frame at a time with `push`.
+@contextmanager
+def torch_threads(threads: int | None) -> Iterator[None]:
+    """Hold PyTorch to this many CPU threads for a while. None leaves it as it is."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def uses_tf32(gpu: int | None) -> bool:
+    """Whether PyTorch rounds FP32 convolutions to TF32 on this GPU, as it does by default from Ampere on."""
+    if gpu is None or os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
+        return False
+    cudnn: Any = torch.backends.cudnn
+    return torch.cuda.get_device_capability(gpu) >= (8, 0) and cudnn.conv.fp32_precision == "tf32"

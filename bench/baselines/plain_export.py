@@ -27,6 +27,8 @@ from signrt.runtime.model.signature import Signature, TensorSpec
 Backbone = Callable[[Tensor], Tensor]
 # As a precision, this leaves OpenVINO to its defaults: BF16 where the processor has it, and otherwise FP32.
 OPENVINO_DEFAULTS = "auto"
+# Exporting is slow, so the peers of one model share an ONNX file for each data type.
+_exports: weakref.WeakKeyDictionary[Reference, dict[str, bytes]] = weakref.WeakKeyDictionary()
 
 
 class _Plain(nn.Module):
@@ -71,7 +73,10 @@ def _exported(module: nn.Module, reference: Reference, dtype: str) -> Iterator[P
     )
     with TemporaryDirectory(prefix="signrt-") as folder:
         path = Path(folder) / "plain.onnx"
-        path.write_bytes(to_onnx(Graph(_Plain(module).eval(), signature)))
+        exports = _exports.setdefault(reference, {})
+        if dtype not in exports:
+            exports[dtype] = to_onnx(Graph(_Plain(module).eval(), signature))
+        path.write_bytes(exports[dtype])
         yield path
 
 

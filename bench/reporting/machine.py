@@ -1,19 +1,17 @@
 """What a benchmark ran on."""
 
+import importlib.util
+import os
 import platform
 import re
 import sys
 from pathlib import Path
 
-import psutil
-
 from signrt.runtime.backends.cuda.driver import find_gpu
 from signrt.runtime.host import installed_versions, usable_cores
 
 MEGABYTE = 1e6
-PACKAGES = (
-    r"signrt|torch|keras|numpy|av|cuda-bindings|(onnxruntime|opencv|tensorflow).*|tensorrt(-rtx)?(-cu\d+)?"
-)
+PACKAGES = r"signrt|torch|keras|numpy|av|numba|openvino|cuda-bindings|(onnxruntime|opencv|tensorflow).*|tensorrt(-rtx)?(-cu\d+)?"
 
 
 def describe_machine(gpu: int | None) -> dict[str, str]:
@@ -25,8 +23,22 @@ def describe_machine(gpu: int | None) -> dict[str, str]:
     if gpu is not None:
         found = find_gpu(gpu)
         facts = {"device": f"{found.name}, sm{found.capability}, driver for CUDA {found.cuda}", "cpu": cpu}
-    memory = f"{psutil.virtual_memory().total / 1e9:.0f} GB"
-    return facts | {"memory": memory, "system": f"{platform.system()} {platform.machine()}"}
+    return facts | {"memory": _describe_memory(), "system": f"{platform.system()} {platform.machine()}"}
+
+
+def has_psutil() -> bool:
+    """Whether psutil is installed. A small install lacks it, and Windows tells its memory in no other way."""
+    return importlib.util.find_spec("psutil") is not None
+
+
+def _describe_memory() -> str:
+    if sys.platform != "win32":
+        return f"{os.sysconf('SC_PAGE_SIZE') * os.sysconf('SC_PHYS_PAGES') / 1e9:.0f} GB"
+    if not has_psutil():
+        return "not known"
+    import psutil
+
+    return f"{psutil.virtual_memory().total / 1e9:.0f} GB"
 
 
 def describe_versions() -> dict[str, str]:
@@ -35,8 +47,12 @@ def describe_versions() -> dict[str, str]:
 
 
 def peak_megabytes() -> float:
-    """This process's highest resident memory."""
+    """This process's highest resident memory, or 0 on Windows without psutil."""
     if sys.platform == "win32":
+        if not has_psutil():
+            return 0
+        import psutil
+
         return float(psutil.Process().memory_info().peak_wset / MEGABYTE)
     if sys.platform == "linux":  # getrusage would count the parent's peak too.
         return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / MEGABYTE

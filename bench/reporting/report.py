@@ -14,6 +14,10 @@ from signrt.runtime.files.text import read_json_object
 FORMAT = "signrt bench"
 REPORT_FORMAT = FileFormat(FORMAT, 1, "a result of `signrt bench`")
 BASELINE = "baseline"
+PEER = "plain Conv3d export, "  # How a peer's subject begins. Its library and precision follow.
+TO_BEST_PEER = "times_the_best_peer"  # A name in `Row.details`, as is the next.
+FROM_FP32 = "difference_from_FP32"
+BUSY = "The machine was busy"  # How the note about other programs begins.
 NOISY = 0.2  # A spread of more than this share of the median.
 
 
@@ -24,7 +28,7 @@ class Row:
     Attributes:
         suite: The suite that measured it, such as "throughput".
         case: What was done, such as "a clip at a time".
-        subject: What did it: `BASELINE`, or a contender such as "onnxruntime fp32".
+        subject: What did it: `BASELINE`, a peer, or a contender such as "onnxruntime fp32".
         unit: The unit of `value`, `low` and `high`.
         value: The median of the samples.
         low: The smallest sample.
@@ -57,6 +61,17 @@ class Row:
         high = max(samples)
         note = "noisy" if high - low > NOISY * middle else ""
         return cls(suite, case, subject, unit, middle, low, high, len(samples), details=details, note=note)
+
+    @property
+    def is_peer(self) -> bool:
+        """Whether its subject is the plain model on another library, and not signrt."""
+        return self.subject.startswith(PEER)
+
+    def times_better_than(self, other: "Row | None") -> float | None:
+        """How many times better its figure is, whether a speed or a time. None if either is missing or zero."""
+        if other is None or not (self.value and other.value):
+            return None
+        return other.value / self.value if self.unit in ("ms", "s") else self.value / other.value
 
     def noting(self, note: str) -> "Row":
         """A copy with `note` put before its own."""

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from signrt.bench.reporting.report import FORMAT, Report, Row
+from signrt.bench.reporting import summary
+from signrt.bench.reporting.report import BUSY, FORMAT, FROM_FP32, TO_BEST_PEER, Report, Row
 
 
 class TextTable(NamedTuple):
@@ -54,10 +55,46 @@ def _facts(report: Report) -> dict[str, str]:
     return {"date": report.created, **report.machine, **report.protocol, "versions": versions}
 
 
+def _with_spread(row: Row) -> str:
+    """The median, and half of the samples' range as a share of it."""
+    assert row.value is not None
+    spread = ((row.high or 0) - (row.low or 0)) / (2 * row.value) if row.value else 0
+    return f"{format_number(row.value)} ±{spread:.0%}"
+
+
+def _summary_table(report: Report) -> TextTable:
+    figures = summary.standings(report)
+    columns = [
+        ("Subject", [one.label for one in figures]),
+        ("Files, FPS", [_with_spread(one.files) for one in figures]),
+        ("To baseline", [_format_ratio(one.files.ratio) for one in figures]),
+        ("To best peer", [_format_ratio(one.files.details.get(TO_BEST_PEER)) for one in figures]),
+        ("Live, FPS", [_with_spread(one.live) for one in figures]),
+        ("Lag, ms", [format_number(one.lag.value) for one in figures]),
+        ("Off FP32 by", [_format_difference(one.files.details.get(FROM_FP32)) for one in figures]),
+    ]
+    filled = {name: cells for name, cells in columns if any(cells)}
+    title = f"{report.protocol['model']}, on {report.machine['device']}"
+    return TextTable(title, list(filled), [list(cells) for cells in zip(*filled.values(), strict=True)])
+
+
+def _format_difference(difference: float | None) -> str:
+    return "" if difference is None else "<0.0001" if difference < 1e-4 else f"{difference:.2g}"
+
+
+def report_notes(report: Report) -> list[str]:
+    """What to say below the tables: any warning of a busy machine, the summary in words, and the other notes."""
+    warnings = [note for note in report.notes if note.startswith(BUSY)]
+    others = [note for note in report.notes if note not in warnings]
+    key = [summary.KEY] if summary.standings(report) else []
+    return [*warnings, *summary.headlines(report), *key, *others]
+
+
 def report_tables(report: Report) -> list[TextTable]:
-    """A table of the report's set-up, and then one for each suite."""
-    tables = [TextTable("Set-up", ["Item", "Value"], [list(fact) for fact in _facts(report).items()])]
-    for suite in dict.fromkeys(row.suite for row in report.rows):
+    """The report's summary if it has one, its set-up, and then a table for each other suite."""
+    tables = [_summary_table(report)] if summary.standings(report) else []
+    tables.append(TextTable("Set-up", ["Item", "Value"], [list(fact) for fact in _facts(report).items()]))
+    for suite in dict.fromkeys(row.suite for row in report.rows if row.suite != summary.SUITE):
         rows = [_cells(row) for row in report.rows if row.suite == suite]
         tables.append(
             TextTable(suite, ["Case", "Subject", "Median", "Ratio", "Range", "Samples", "Notes"], rows)
@@ -65,39 +102,11 @@ def report_tables(report: Report) -> list[TextTable]:
     return tables
 
 
-def comparison_tables(first: Report, second: Report) -> list[TextTable]:
-    """Two reports side by side, as A and B: their set-ups, and then each suite.
-
-    "B / A" divides the figures as they are, so above 1 it means a higher speed but a longer time.
-    """
-    first_facts = _facts(first)
-    second_facts = _facts(second)
-    rows = [
-        [name, first_facts.get(name, ""), second_facts.get(name, "")] for name in first_facts | second_facts
-    ]
-    tables = [TextTable("Set-up", ["Item", "A", "B"], rows)]
-    first_rows = {(row.suite, row.case, row.subject): row for row in first.rows}
-    second_rows = {(row.suite, row.case, row.subject): row for row in second.rows}
-    by_suite: dict[str, list[list[str]]] = {}
-    for key in first_rows | second_rows:
-        suite, case, subject = key
-        cells = _compared_cells(first_rows.get(key), second_rows.get(key))
-        by_suite.setdefault(suite, []).append([case, subject, *cells])
-    header = ["Case", "Subject", "A", "B", "B / A", "A's ratio", "B's ratio"]
-    return tables + [TextTable(suite, header, rows) for suite, rows in by_suite.items()]
-
-
-def _compared_cells(first: Row | None, second: Row | None) -> list[str]:
-    change = second.value / first.value if first and second and first.value and second.value else None
-    ratios = [_format_ratio(row.ratio if row else None) for row in (first, second)]
-    return [_figure(first), _figure(second), _format_ratio(change), *ratios]
-
-
 def to_markdown(tables: Sequence[TextTable], notes: Sequence[str]) -> str:
     """A Markdown page of the tables, with the notes as a list below. Any markup in their text is escaped."""
 
     def escape(text: str) -> str:
-        return re.sub(r"[\\`*\[\]<>|&]", r"\\\g<0>", " ".join(text.split()))
+        return re.sub(r"[\\`*\[\]<>|&_~$]", r"\\\g<0>", " ".join(text.split()))
 
     def line(cells: Sequence[str]) -> str:
         return "| " + " | ".join(map(escape, cells)) + " |"

@@ -8,7 +8,6 @@ from statistics import fmean, median
 
 import numpy as np
 
-from signrt.bench.baselines.original import BaselineWindow
 from signrt.bench.reporting.report import BASELINE, Row
 from signrt.bench.session import BenchSession
 from signrt.bench.suites.windows import AUTHOR
@@ -43,8 +42,10 @@ def rows(session: BenchSession, suite: str) -> Iterator[Row]:
         waits = play(recognizer, frames, period, 60 if session.thorough else 12)
         yield _wait_row(suite, WITH_PREVIEWS, subject, waits, period)
         yield _lagging_row(suite, WITHOUT_PREVIEWS, subject, frame_seconds, session.info.look_ahead, period)
+    if not session.has_baseline:
+        return
     for window in AUTHOR:
-        baseline = BaselineWindow(session.baseline, window)
+        baseline = session.baseline_window(window)
         if session.thorough:
             baseline.push(next(frames))  # Untimed: a new shape is slow at first.
         seconds = [_timed(partial(baseline.push, next(frames))) for _ in range(5 if session.thorough else 1)]

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from signrt.bench.baselines.original import run_clip
 from signrt.bench.reporting.report import BASELINE, Row
 from signrt.bench.session import BenchSession, rate, with_ratios
 from signrt.runtime import Settings
@@ -20,6 +19,8 @@ def run(session: BenchSession) -> list[Row]:
     from signrt.bench.videos import synthetic_video
 
     def baseline(path: Path, count: int) -> None:
+        from signrt.bench.baselines.original import run_clip
+
         run_clip(session.baseline, load_squares(path, Settings(), session.info.input_size, count)[1])
 
     def time(subject: str, count: int, work: Callable[[], object]) -> dict[str, float]:
@@ -28,10 +29,12 @@ def run(session: BenchSession) -> list[Row]:
     rows = []
     for count, width, height in VIDEOS:
         with synthetic_video(count, width, height) as path:
-            work: dict[str, Callable[[], object]] = {BASELINE: partial(baseline, path, count)}
+            work: dict[str, Callable[[], object]] = {}
+            if session.has_baseline:
+                work[BASELINE] = partial(baseline, path, count)
             work |= {
                 str(loaded.contender): partial(loaded.recognizer.transcribe, path)
-                for loaded in session.contenders
+                for loaded in session.contenders_for_files
             }
             samples = session.take_turns(
                 (partial(time, name, count, task) for name, task in work.items()), BUDGET_SECONDS

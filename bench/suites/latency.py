@@ -12,17 +12,15 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from signrt.bench.baselines.original import BaselineWindow, LiveReader
 from signrt.bench.reporting.report import BASELINE, Row
-from signrt.bench.session import BenchSession, with_ratios
+from signrt.bench.session import BASELINE_WINDOW, BenchSession, LiveReader, with_ratios
 from signrt.bench.suites import caption_wait
 from signrt.runtime.arrays import Pixels
 
 SUITE = "latency"
 TOTAL = "all processing"
 CAMERA_FPS = 30
-BASELINE_WINDOW = 13
-ROUNDS = 2
+ROUNDS = 3
 STAGES = {"resize": "crop and resize", "model": "model, with transfers", "decode": "decoding", "flow": "flow"}
 
 
@@ -30,9 +28,9 @@ def run(session: BenchSession) -> list[Row]:
     """Milliseconds for a live frame, in all, by stage and until its text, and seconds for a warm and a cold start."""
     count = _frames_in_a_round(session)
     baseline_count = count if session.gpu is not None else count // 10  # On a CPU it is that much slower.
-    readers: dict[str, tuple[LiveReader, int]] = {
-        BASELINE: (BaselineWindow(session.baseline, BASELINE_WINDOW), baseline_count)
-    }
+    readers: dict[str, tuple[LiveReader, int]] = {}
+    if session.has_baseline:
+        readers[BASELINE] = (session.baseline_window(), baseline_count)
     frames = iter(session.frames())
     for contender, _, recognizer in session.contenders:
         stream = recognizer.stream()
@@ -40,9 +38,10 @@ def run(session: BenchSession) -> list[Row]:
         readers[str(contender)] = (stream, count)
     samples: dict[tuple[str, str], list[float]] = defaultdict(list)
     for _ in range(ROUNDS):
-        for subject, (reader, pushes) in readers.items():
-            for case, seconds in _at_camera_pace(reader, frames, pushes):
-                samples[case, subject].append(1000 * seconds)
+        with session.load.watch():
+            for subject, (reader, pushes) in readers.items():
+                for case, seconds in _at_camera_pace(reader, frames, pushes):
+                    samples[case, subject].append(1000 * seconds)
     rows = [_row(session, *key, milliseconds) for key, milliseconds in samples.items()]
     rows += [*caption_wait.rows(session, SUITE), *_time_starts(session)]
     return with_ratios(rows, {"cold start": "warm start", **caption_wait.BASELINE_CASES})
@@ -50,7 +49,7 @@ def run(session: BenchSession) -> list[Row]:
 
 def _frames_in_a_round(session: BenchSession) -> int:
     if session.full:
-        return 150
+        return 100
     return 10 if session.gpu is None else 45
 
 
@@ -81,7 +80,9 @@ def _time_starts(session: BenchSession) -> Iterator[Row]:
     """From a new process to the text of a two-frame clip. A cold start has an empty cache."""
 
     def start(case: str, subject: str, environment: dict[str, str]) -> Iterator[Row]:
-        request = pickle.dumps((session.checkpoint, subject, session.device))
+        request = pickle.dumps(
+            (session.speller, session.info.input_size, subject, session.device, session.options.threads)
+        )
         command = [sys.executable, "-m", "signrt.bench.start"]
         began = time.perf_counter()
         child = subprocess.run(command, input=request, capture_output=True, env=os.environ | environment)
@@ -92,7 +93,9 @@ def _time_starts(session: BenchSession) -> Iterator[Row]:
             yield Row.of(SUITE, case, subject, "s", [seconds], peak_MB=round(float(child.stdout.split()[-1])))
 
     subjects = [str(loaded.contender) for loaded in session.contenders]
-    for subject in [BASELINE, *subjects] if session.thorough else [BASELINE, subjects[0]]:
+    if session.has_baseline:
+        yield from start("warm start", BASELINE, {})
+    for subject in subjects if session.thorough else subjects[:1]:
         yield from start("warm start", subject, {})
     # An empty cache has no INT8 calibration to start from.
     if session.contenders[0].contender.precision != "int8":

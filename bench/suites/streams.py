@@ -9,16 +9,14 @@ from functools import partial
 
 import numpy as np
 
-from signrt.bench.baselines.original import BaselineWindow, LiveReader
 from signrt.bench.reporting.report import BASELINE, Row
-from signrt.bench.session import BenchSession, with_ratios
+from signrt.bench.session import BenchSession, LiveReader, with_ratios
 from signrt.runtime import Recognizer, Stream
 
 SUITE = "streams"
 CAMERA_FPS = 30
 BOUND_SECONDS = 0.1
 MAX_STREAMS = 512
-BASELINE_WINDOW = 13
 CASE = f"30 FPS, every frame within {BOUND_SECONDS * 1000:.0f} ms"
 
 
@@ -30,15 +28,16 @@ def run(session: BenchSession) -> list[Row]:
         stream.push(np.stack(list(session.frames(session.info.look_ahead))))
         return stream
 
-    openers: dict[str, Callable[[], LiveReader]] = {
-        BASELINE: partial(BaselineWindow, session.baseline, BASELINE_WINDOW)
-    }
+    openers: dict[str, Callable[[], LiveReader]] = (
+        {BASELINE: session.baseline_window} if session.has_baseline else {}
+    )
     openers |= {
         str(loaded.contender): partial(primed_stream, loaded.recognizer) for loaded in session.contenders
     }
     rows = []
     for subject, open_reader in openers.items():
-        held, worst = _search(partial(_worst_delay, session, open_reader))
+        with session.load.watch():
+            held, worst = _search(partial(_worst_delay, session, open_reader))
         note = "" if held else "one stream falls behind"
         rows.append(
             replace(Row.of(SUITE, CASE, subject, "streams", [held], worst_ms=1000 * worst), note=note)

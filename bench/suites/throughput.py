@@ -7,15 +7,10 @@ from time import perf_counter
 import cv2
 import numpy as np
 
-from signrt.bench.baselines.original import run_clip
-from signrt.bench.baselines.plain_export import PLAIN_BACKENDS, Backbone, plain_backbone
-from signrt.bench.contenders import usual_precision
 from signrt.bench.null_backend import run_model_alone
-from signrt.bench.reporting.report import BASELINE, Row
+from signrt.bench.reporting.report import BASELINE, FROM_FP32, Row
 from signrt.bench.session import BenchSession, LoadedContender, rate, with_ratios
 from signrt.runtime.arrays import Pixels
-from signrt.runtime.backends.contract import BackendConfig
-from signrt.runtime.errors import BackendError
 from signrt.runtime.media.frames import Frame, Source
 from signrt.runtime.media.pictures import decode_picture
 
@@ -33,22 +28,26 @@ Rates = dict[tuple[str, str], float]
 
 
 def run(session: BenchSession) -> list[Row]:
-    """Frames a second on the session's clips in four cases, with plain exports and the author's figure beside."""
+    """Frames a second on the session's clips in four cases, with the peers and the author's figure beside."""
     jpegs = [
         [cv2.imencode(".jpg", frame[..., ::-1])[1].tobytes() for frame in clip] for clip in session.clips
     ]
-    tasks: list[Callable[[], Rates]] = [partial(_time_baseline, session, jpegs)]
-    tasks += [partial(_time_contender, session, loaded, jpegs) for loaded in session.contenders]
-    tasks += [
-        partial(_time_plain_export, session, *named_backbone)
-        for named_backbone in _plain_exports(session).items()
+    tasks: list[Callable[[], Rates]] = [
+        partial(_time_contender, session, loaded, jpegs) for loaded in session.contenders_for_files
     ]
-    samples = session.take_turns(tasks, BUDGET_SECONDS)
-    rows = [Row.of(SUITE, case, subject, "FPS", values) for (case, subject), values in samples.items()]
-    return with_ratios([*rows, AUTHOR])
+    if session.has_baseline:
+        tasks = [partial(_time_baseline, session, jpegs), *_peers_tasks(session), *tasks]
+    rows = []
+    for (case, subject), values in session.take_turns(tasks, BUDGET_SECONDS).items():
+        is_known = case == SINGLE and subject in session.differences
+        details = {FROM_FP32: session.differences[subject]} if is_known else {}
+        rows.append(Row.of(SUITE, case, subject, "FPS", values, **details))
+    return with_ratios([*rows, AUTHOR] if session.is_the_authors_model else rows)
 
 
 def _time_baseline(session: BenchSession, jpegs: list[list[bytes]]) -> Rates:
+    from signrt.bench.baselines.original import run_clip
+
     # Untimed: memory that has lain idle is slow at first.
     run_clip(session.baseline, max(session.clips, key=len))
     results = [run_clip(session.baseline, clip) for clip in session.clips]
@@ -86,33 +85,14 @@ def _time_contender(session: BenchSession, loaded: LoadedContender, jpegs: list[
     return {(case, str(loaded.contender)): rate(sum(map(len, clips)), task) for case, task in work.items()}
 
 
-def _plain_exports(session: BenchSession) -> dict[str, Backbone]:
-    backbones = {}
-    clip = session.clips[0]
-    expected = session.reference.probabilities(clip)
-    lengths = [len(clip) for clip in session.clips]
-    for contender in (loaded.contender for loaded in session.contenders):
-        # A user who exports alone would take the device's usual precision.
-        if contender.precision != usual_precision(session.checkpoint.family, session.device_kind):
-            continue
-        is_the_baseline = contender.backend == "torch" and contender.precision == "fp32"
-        if is_the_baseline or contender.backend not in PLAIN_BACKENDS:
-            continue
-        name = f"plain Conv3d export, {contender}"
-        try:
-            backbone = plain_backbone(
-                session.baseline, contender.backend, BackendConfig(session.gpu, contender.precision), lengths
-            )
-            if problem := contender.disagreement(
-                run_clip(session.baseline, clip, backbone).probabilities, expected
-            ):
-                raise BackendError(problem)
-            backbones[name] = backbone
-        except BackendError as error:
-            session.note(f"No figure for the {name}: {error}")
-    return backbones
+def _peers_tasks(session: BenchSession) -> list[Callable[[], Rates]]:
+    from signrt.bench.baselines.plain_export import Backbone
+    from signrt.bench.peers import clocked_rate, load_peers
 
+    def time(subject: str, backbone: Backbone) -> Rates:
+        # Like the baseline, a peer has no pipeline to fill.
+        return dict.fromkeys(
+            [(SINGLE, subject), (FULL, subject)], clocked_rate(session, backbone, session.clips)
+        )
 
-def _time_plain_export(session: BenchSession, name: str, backbone: Backbone) -> Rates:
-    clocked = sum(run_clip(session.baseline, clip, backbone).clocked for clip in session.clips)
-    return {(SINGLE, name): sum(map(len, session.clips)) / clocked}
+    return [partial(time, subject, backbone) for subject, backbone in load_peers(session).items()]

@@ -6,9 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from signrt.bench.baselines.original import BaselineWindow, LiveReader
 from signrt.bench.reporting.report import BASELINE, Row
-from signrt.bench.session import BenchSession, rate, with_ratios
+from signrt.bench.session import BenchSession, LiveReader, rate, with_ratios
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import BackendError
 
@@ -32,9 +31,10 @@ def run(session: BenchSession) -> list[Row]:
         for (name, subject), values in samples.items():
             lag = window // 2 if subject == BASELINE else lags[name]
             rows.append(Row.of(SUITE, name, subject, UNIT, values, lag_frames=lag))
-        rows.append(
-            Row(SUITE, case, "the author's figure", UNIT, author_rate, note="his own, on a TITAN RTX")
-        )
+        if session.is_the_authors_model:
+            rows.append(
+                Row(SUITE, case, "the author's figure", UNIT, author_rate, note="his own, on a TITAN RTX")
+            )
     rows.sort(key=lambda row: row.case == STREAMING)
     return with_ratios(rows, {STREAMING: "window 13"})
 
@@ -45,9 +45,10 @@ def _tasks(session: BenchSession, window: int, case: str, stack: ExitStack) -> I
     checked = 2 if session.thorough else 1
     lag = min(window // 2, session.info.look_ahead)
     start = np.stack(list(session.frames(window // 2 + checked)))
-    expected = session.reference.probabilities(start, window, first=checked)
-    baseline = BaselineWindow(session.baseline, window)
-    yield partial(_time, (case, BASELINE), baseline, iter(session.frames()), count)
+    expected = None
+    if session.has_baseline:
+        expected = session.reference.probabilities(start, window, first=checked)
+        yield partial(_time, (case, BASELINE), session.baseline_window(window), iter(session.frames()), count)
     for contender, _, streaming in session.contenders:
         try:
             stream = stack.enter_context(session.open(contender, window).recognizer).stream()
@@ -56,7 +57,7 @@ def _tasks(session: BenchSession, window: int, case: str, stack: ExitStack) -> I
                 stream.push(frame)
                 if stream.scores is not None:
                     found.append(stream.scores.probabilities[0])
-            if problem := contender.disagreement(np.stack(found), expected):
+            if expected is not None and (problem := contender.disagreement(np.stack(found), expected)):
                 raise BackendError(problem)
         except BackendError as error:
             session.note(f"No figure for {contender} in {case}: {error}")

@@ -32,7 +32,7 @@ def run(session: BenchSession) -> list[Row]:
         cluster = stack.enter_context(
             Cluster(
                 "local",
-                session.checkpoint,
+                session.speller,
                 backend=contender.backend,
                 device=session.device.partition(":")[0],
                 precision=contender.precision,
@@ -50,7 +50,7 @@ def run(session: BenchSession) -> list[Row]:
             return {subject: sum(frames) / seconds}
 
         tasks = [partial(time, BASELINE, recognizer), partial(time, cluster.description, cluster)]
-        samples = session.take_turns(tasks, BUDGET_SECONDS)
+        samples = session.take_turns(tasks, BUDGET_SECONDS, in_this_process=False)
     single = Row.of(SUITE, CASE, BASELINE, "FPS", samples.pop(BASELINE))
     ((subject, values),) = samples.items()
     on_ray = Row.of(SUITE, CASE, subject, "FPS", values, driver_growth_MB=round(growths[-1], 1))

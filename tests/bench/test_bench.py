@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from signrt.bench import session
+from signrt.bench import load, session
 from signrt.bench.benchmark import benchmark
 from signrt.bench.contenders import find_contenders
 from signrt.bench.options import BenchOptions
@@ -18,22 +18,31 @@ from signrt.export.synthetic import synthetic_clip
 from signrt.export.torch_backend import EagerState
 from signrt.runtime.backends.registry import BACKENDS
 from signrt.runtime.model.families import MICT_RANET
-from signrt.runtime.preprocess.motion import flow_input, measure_motion
+from signrt.runtime.preprocess.motion import measure_motion, prepare_frame
 from tests.helpers.support import SIZE
 
 SMALL = ["--architecture", "v1-18", "--size", SIZE]
 
 
+def every_contender(bench, precision):
+    """What `--full` times, without its length."""
+    return find_contenders(MICT_RANET, "cpu", "auto", precision)
+
+
 @pytest.fixture(autouse=True)
 def brief(monkeypatch, no_gpu):
     monkeypatch.setattr(session, "MAX_ROUNDS", 2)
+    monkeypatch.setattr(load, "BUSY_SHARE", 2)
     monkeypatch.setattr(files, "VIDEOS", ((2, 64, 48),))
     monkeypatch.setattr(pipeline, "VIDEO_SIZES", ((64, 48),))
     monkeypatch.setattr(streams, "MAX_STREAMS", 1)
 
 
 @pytest.mark.slow
-def test_every_suite_and_every_output(signrt, tmp_path):
+def test_every_suite_and_every_output(signrt, tmp_path, monkeypatch):
+    monkeypatch.setattr(session.BenchSession, "is_the_authors_model", True)
+    monkeypatch.setattr(session.BenchSession, "offered", every_contender)
+    monkeypatch.delitem(BACKENDS, "openvino")  # Which of its precisions start depends on the processor.
     outputs = [tmp_path / f"result.{suffix}" for suffix in ("json", "md", "svg", "png")]
     saving = [part for path in outputs for part in ("-o", path)]
     suites = ["throughput", "windows", "latency", "streams", "pipeline", "files"]
@@ -97,6 +106,8 @@ def test_a_back_end_that_disagrees_gets_no_figure(signrt, monkeypatch):
         return lambda: scores._replace(probabilities=np.roll(scores.probabilities, 1, 1))
 
     monkeypatch.setattr(EagerState, "submit", wrong)
+    monkeypatch.setattr(session.BenchSession, "offered", every_contender)
+    monkeypatch.delitem(BACKENDS, "openvino")
     report = json.loads(
         signrt("bench", "files", *SMALL, "--precision", "fp32", "--format", "json").succeeded().out
     )
@@ -107,7 +118,9 @@ def test_a_back_end_that_disagrees_gets_no_figure(signrt, monkeypatch):
 def test_refusals(signrt, bundle, tmp_path):
     (tmp_path / "theirs.json").write_text("{}")
     signrt("bench", "speed", *SMALL).refused("no suite 'speed'")
-    signrt("bench", "-m", bundle).refused("needs the checkpoint")
+    signrt("bench", "-m", bundle, "--backend", "torch").refused("needs the checkpoint")
+    signrt("bench", "models", "-m", bundle).refused("for the classifiers")
+    signrt("bench", "ray", "--threads", 1, *SMALL).refused("Leave out --threads")
     signrt("bench", "--device", "cuda", *SMALL).refused("No NVIDIA GPU")
     signrt("bench", "--backend", "tensorrt", *SMALL).refused("No NVIDIA GPU")
     signrt("bench", "-o", tmp_path / "theirs.json").refused("not an earlier result")
@@ -122,8 +135,8 @@ def test_the_search_for_the_most_streams(capacity, monkeypatch):
 
 
 def test_synthetic_clips_never_skip_the_flow():
-    greys = [flow_input(frame) for frame in synthetic_clip(40, 224)]
-    assert all(measure_motion(a, b) is not None for a, b in pairwise(greys))
+    frames = [prepare_frame(frame) for frame in synthetic_clip(40, 224)]
+    assert all(measure_motion(a, b) is not None for a, b in pairwise(frames))
 
 
 @pytest.mark.parametrize(
@@ -141,7 +154,7 @@ def test_the_default_contender_comes_first(kind, names):
 def test_a_new_row_in_the_table_of_back_ends_is_timed(tiny, monkeypatch):
     monkeypatch.setitem(BACKENDS, "newcomer", replace(BACKENDS["torch"], name="newcomer"))
     report = benchmark(tiny, ["throughput"], BenchOptions(backend="newcomer"))
-    assert {row.subject for row in report.rows} == {BASELINE, "newcomer fp32", "the author's figure"}
+    assert {row.subject for row in report.rows} == {BASELINE, "newcomer fp32"}
     assert len(report.notes) == 1
 
 

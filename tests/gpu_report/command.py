@@ -22,6 +22,7 @@ SUITES = {
     "latency": (),
     "throughput": (),
     "files": ("av",),
+    "summary": (),
     "pipeline": (),
     "windows": (),
     "streams": (),

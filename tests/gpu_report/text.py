@@ -13,7 +13,8 @@ LIVE_CASE = "all processing"
 def report_text(headline, steps, on_gpu, clean):
     """The whole report. `clean` takes the private words out of a text."""
     summary = [[step.name, step.result, f"{step.seconds:.0f}"] for step in steps]
-    figures = [row for step in steps for row in step.figures if row.subject != BASELINE]
+    rows = [row for step in steps for row in step.figures]
+    figures = [row for row in rows if row.subject != BASELINE and not row.is_peer]
     parts = [
         "# signrt GPU report",
         clean(headline),

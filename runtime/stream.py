@@ -83,7 +83,7 @@ class Stream:
         chunker = self._take_chunker()
         for index, square in enumerate(squares):
             self._time = time + index * settings.frame_period
-            chunker.add(clip, clip.workers.start(pool, partial(np.asarray, square), self._time), square)
+            chunker.add(clip, clip.workers.start(pool, [partial(np.asarray, square)], [self._time]), [square])
         while chunker.queued:
             chunker.dispatch()
         chunker.collect()

@@ -4,21 +4,24 @@ import importlib.util
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
-from time import process_time
+from time import process_time, thread_time
 
 from signrt.bench.null_backend import null_recognizer
 from signrt.bench.reporting.report import BASELINE, Row
 from signrt.bench.session import BenchSession, rate, with_ratios
 from signrt.runtime import Recognizer, Settings
 from signrt.runtime.arrays import Pixels
+from signrt.runtime.media.frames import model_square
 from signrt.runtime.media.opening import open_source
 from signrt.runtime.model.info import ModelInfo
-from signrt.runtime.preprocess.crop import to_model_square
-from signrt.runtime.preprocess.motion import MotionPrior, farneback, flow_input, measure_motion
+from signrt.runtime.preprocess.flow import OpenCvFlow, fastest_flow
+from signrt.runtime.preprocess.motion import MotionPrior, flow_input, measure_motion, prepare_frame
 
 SUITE = "pipeline"
 SUBJECT = "signrt without a model"
 IN_MEMORY = "frames in memory"
+DRIVING = "the driving thread"
+WARM_UP_FRAMES = 10
 BUDGET_SECONDS = 10
 FRAMES_PER_CORE = 500
 VIDEO_FRAMES = 120
@@ -42,19 +45,29 @@ def _in_memory(session: BenchSession, recognizer: Recognizer) -> list[Row]:
     def flow_alone() -> None:
         def share(worker: int) -> None:
             for pair in pairs[worker :: recognizer.threads]:
-                farneback(*pair)
+                OpenCvFlow().between(*pair)
 
         with ThreadPoolExecutor(recognizer.threads) as pool:
             list(pool.map(share, range(recognizer.threads)))
 
-    tasks = [
-        lambda: {BASELINE: rate(len(pairs), flow_alone)},
-        lambda: {SUBJECT: rate(len(frames), lambda: recognizer.transcribe(frames))},
-    ]
+    def whole_pipeline() -> dict[str, float]:
+        began = thread_time()
+        frames_a_second = rate(len(frames), lambda: recognizer.transcribe(frames))
+        return {SUBJECT: frames_a_second, DRIVING: 1000 * (thread_time() - began) / len(frames)}
+
+    recognizer.transcribe(frames[:WARM_UP_FRAMES])
+    tasks = [lambda: {BASELINE: rate(len(pairs), flow_alone)}, whole_pipeline]
     samples = session.take_turns(tasks, BUDGET_SECONDS)
     baseline = Row.of(SUITE, IN_MEMORY, BASELINE, "FPS", samples[BASELINE])
     ours = Row.of(SUITE, IN_MEMORY, SUBJECT, "FPS", samples[SUBJECT])
-    return with_ratios([baseline.noting("Farneback alone, on every core"), ours])
+    driving = Row.of(SUITE, DRIVING, SUBJECT, "ms", samples[DRIVING])
+    return with_ratios(
+        [
+            baseline.noting("OpenCV's Farneback alone, on every core"),
+            ours.noting(f"flow by {fastest_flow().name}"),
+            driving.noting("CPU time a frame, without CUDA's calls"),
+        ]
+    )
 
 
 def _video(session: BenchSession, recognizer: Recognizer, width: int, height: int) -> Row:
@@ -74,7 +87,7 @@ def _shares(session: BenchSession, recognizer: Recognizer, path: Path) -> dict[s
     marks = [process_time()]
     frames = list(open_source(path, Settings()).frames)
     marks.append(process_time())
-    squares = [to_model_square(frame.load(), "centre", size) for frame in frames]
+    squares = [model_square(frame, Settings(), size, path.name) for frame in frames]
     marks.append(process_time())
     _make_priors(squares, session.info)
     marks.append(process_time())
@@ -87,10 +100,9 @@ def _shares(session: BenchSession, recognizer: Recognizer, path: Path) -> dict[s
     }
 
 
-def _make_priors(squares: list[Pixels], info: ModelInfo) -> list[Pixels]:
-    """Each frame's motion prior, [map, map], by the runtime's own code but on this thread alone."""
-    prior = MotionPrior(info.input_size, info.map_size, Settings().flow_span)
-    prior.add(None)  # The first frame has no motion.
-    for previous, current in pairwise(map(flow_input, squares)):
-        prior.add(measure_motion(previous, current))
-    return [prior.next() for _ in squares]
+def _make_priors(squares: list[Pixels], info: ModelInfo) -> Pixels:
+    """The motion priors, [frames, map, map], by the runtime's own code but on this thread alone."""
+    prior = MotionPrior(info.map_size, Settings().flow_span)
+    prior.add([None])  # The first frame has no motion.
+    prior.add(measure_motion(*pair) for pair in pairwise(map(prepare_frame, squares)))
+    return prior.take(len(squares))

@@ -17,8 +17,9 @@ from signrt.runtime.temporal.tables import ChunkLayout, sliding_layout, stream_l
 from signrt.runtime.temporal.window import WindowPlanner, check_window
 
 Kind = TypeVar("Kind", bound="Family")
-# One frame for live use, a full chunk for files, and one between for short clips and tails.
-FIXED_CHUNK_SIZES = (1, 8, 32)
+# One frame for live use, and then steps so close that clips of a few seconds, read one at a time, waste
+# under 15% of their rows on padding. Each size costs an engine, with its own copy of the weights.
+FIXED_CHUNK_SIZES = (1, 12, 16, 24, 32, 40, 48)
 FREE_CHUNK_SIZE = 16
 BACKSPACE = "\b"
 

@@ -1,7 +1,7 @@
 """Cuts a sequence of frames, in which clips follow one another, into chunks for a back end."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy, deepcopy
 from itertools import groupby
 from typing import NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.backends.contract import Backend, Chunk
 from signrt.runtime.pipeline.clip_state import ClipState
-from signrt.runtime.pipeline.frame_workers import PendingFrame
+from signrt.runtime.pipeline.frame_workers import PendingBatch
 from signrt.runtime.results import Scores
 from signrt.runtime.temporal.tables import Planner, StreamPlanner
 from signrt.runtime.temporal.window import WindowPlanner
@@ -25,10 +25,10 @@ class AwaitedFrame(NamedTuple):
 
 
 class RunningChunk(NamedTuple):
-    """A submitted chunk, and the clip that each of its outputs belongs to."""
+    """A submitted chunk, and the clips that its outputs belong to, each with its number of them."""
 
     wait: Callable[[], Scores]
-    clips: list[ClipState]
+    clips: list[tuple[ClipState, int]]
 
 
 class Chunker:
@@ -74,20 +74,25 @@ class Chunker:
         """Whether frames have yet to leave the backbone. Once clips have ended, dispatching brings them out."""
         return bool(self._awaited)
 
-    def add(self, clip: ClipState, frame: PendingFrame, pixels: Pixels) -> None:
-        """Queue a clip's next frame. `pixels` is its picture, as the model's square."""
+    def add(self, clip: ClipState, batch: PendingBatch, squares: Sequence[Pixels]) -> None:
+        """Queue a clip's next frames. `squares` are the batch's pictures, or the first few of them."""
+        if not squares:
+            return
         is_first = not clip.accepted
         if is_first:
             self._queue.extend(self._black_margin)
         self._awaited.append(AwaitedFrame(clip, is_first))
-        clip.accept(frame)
-        self._held.append(pixels)
-        if len(self._held) > clip.settings.flow_span // 2 - self._look_ahead:
+        self._awaited.extend([AwaitedFrame(clip, False)] * (len(squares) - 1))
+        clip.accept(batch, len(squares))
+        self._held.extend(squares)
+        most_held = max(clip.settings.flow_span // 2 - self._look_ahead, 0)
+        while len(self._held) > most_held:
             self._queue.append(self._held.popleft())
 
     def end(self, clip: ClipState) -> None:
         """Say that the clip has no more frames."""
         clip.ended = True
+        clip.workers.end()
         if clip.accepted:
             self._queue.extend([*self._held, *self._black_margin])
             self._held.clear()
@@ -111,10 +116,11 @@ class Chunker:
         self._frames_sent += len(frames)
         plan = self._planner.advance(len(frames))
         leaving = [self._awaited.popleft() for _ in range(plan.outputs)]
-        clips = [frame.clip for frame in leaving]
+        clips = [(clip, len(list(own))) for clip, own in groupby(frame.clip for frame in leaving)]
 
         def priors() -> Pixels:
-            return np.array([clip.workers.next_prior() for clip in clips], np.uint8).reshape(-1, self._cells)
+            parts = [clip.workers.next_priors(count).reshape(count, -1) for clip, count in clips]
+            return np.concatenate(parts) if parts else np.empty((0, self._cells), np.uint8)
 
         chunk = Chunk(frames, plan, [frame.is_first for frame in leaving], priors)
         self._running.append(RunningChunk(self._stream_state.submit(chunk), clips))
@@ -124,10 +130,9 @@ class Chunker:
         decoded = 0
         while len(self._running) > leave:
             wait, clips = self._running.popleft()
-            scores = wait().checked(clips[0].name if clips else "")
+            scores = wait().checked(clips[0][0].name if clips else "")
             row = 0
-            for clip, frames in groupby(clips):
-                count = len(list(frames))
+            for clip, count in clips:
                 clip.decode(scores.probabilities[row : row + count])
                 row += count
                 self.latest = scores

@@ -9,7 +9,7 @@ import numpy as np
 
 from signrt.runtime.arrays import Values
 from signrt.runtime.model.info import ModelInfo
-from signrt.runtime.pipeline.frame_workers import FrameWorkers, PendingFrame
+from signrt.runtime.pipeline.frame_workers import FrameWorkers, PendingBatch
 from signrt.runtime.results import Letter, Transcript
 from signrt.runtime.settings import Settings
 from signrt.runtime.text.ctc_search import BeamSearch
@@ -48,17 +48,17 @@ class ClipState:
         """Whether every frame has been decoded."""
         return self.ended and self.decoded == self.accepted
 
-    def accept(self, frame: PendingFrame) -> None:
-        """Count a frame whose picture has been read as the clip's next."""
-        self.workers.accept(frame)
-        self._undecoded_times.append(frame.time)
-        self.accepted += 1
+    def accept(self, batch: PendingBatch, count: int) -> None:
+        """Count the first `count` frames of a batch, whose pictures have been read, as the clip's next."""
+        self.workers.accept(batch)
+        self._undecoded_times.extend(batch.times[:count])
+        self.accepted += count
 
     def decode(self, probabilities: Values) -> None:
         """Extend the search by the next frames' probabilities, [frames, classes]."""
         began = perf_counter()
         spans = []
-        for _ in probabilities:
+        for _ in range(len(probabilities)):
             start = self._undecoded_times.popleft()
             # The last frame, or one whose time the next repeats, lasts as long as the one before it.
             if self._undecoded_times and self._undecoded_times[0] > start:

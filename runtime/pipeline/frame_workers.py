@@ -1,7 +1,7 @@
-"""Prepares one clip's frames, and measures their motion, on a pool of threads."""
+"""Prepares one clip's frames, and measures their motion, in batches on a pool of threads."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from copy import copy
 from time import perf_counter
@@ -9,67 +9,79 @@ from typing import NamedTuple
 
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.model.info import ModelInfo
-from signrt.runtime.preprocess.motion import Grey, Motion, MotionPrior, flow_input, measure_motion
+from signrt.runtime.preprocess.motion import FlowFrame, Motion, MotionPrior, measure_motion, prepare_frame
 from signrt.runtime.settings import Settings
 
-
-class PreparedFrame(NamedTuple):
-    """The model's square, and the grey picture that flow sees."""
-
-    pixels: Pixels
-    grey: Grey
+LoadSquare = Callable[[], Pixels]
 
 
-class PendingFrame(NamedTuple):
-    """A frame that a worker is on. Its picture is ready well before its motion."""
+class Squares(NamedTuple):
+    """A batch's frames as the model's squares, up to any that could not be read, and why that one could not."""
 
-    picture: "Future[PreparedFrame]"
-    motion: "Future[Motion | None]"
-    time: float
+    pixels: list[Pixels]
+    fault: BaseException | None
+
+
+class PendingBatch(NamedTuple):
+    """Consecutive frames that a worker is on. Their squares are ready well before their motions."""
+
+    squares: "Future[Squares]"
+    motions: "Future[list[Motion | None]]"
+    times: Sequence[float]
 
 
 class FrameWorkers:
-    """Hands each frame of a clip to a worker, and gathers their motions into priors.
+    """Hands batches of a clip's frames to workers, and gathers their motions into priors.
 
     Attributes:
-        flow_seconds: How long the latest optical flow took.
+        flow_seconds: How long a frame's optical flow took in the latest batch.
     """
 
     def __init__(self, info: ModelInfo, settings: Settings) -> None:
         self.flow_seconds = 0.0
         self._denoise = settings.denoise
-        self._prior = MotionPrior(info.input_size, info.map_size, settings.flow_span)
-        self._latest_picture: Future[PreparedFrame] | None = None
-        self._motions: deque[Future[Motion | None]] = deque()
+        self._prior = MotionPrior(info.map_size, settings.flow_span)
+        self._latest_frame: Future[FlowFrame | None] | None = None
+        self._motions: deque[Future[list[Motion | None]]] = deque()
 
-    def start(self, pool: Executor, load_square: Callable[[], Pixels], time: float) -> PendingFrame:
-        """Have a worker fetch the clip's next frame, as the model's square, and measure its motion."""
-        previous = self._latest_picture
-        picture: Future[PreparedFrame] = Future()
-        self._latest_picture = picture
+    def start(self, pool: Executor, loaders: Sequence[LoadSquare], times: Sequence[float]) -> PendingBatch:
+        """Have a worker fetch the clip's next frames, as the model's squares, and measure their motions."""
+        frame_before = self._latest_frame
+        squares: Future[Squares] = Future()
+        last_frame: Future[FlowFrame | None] = Future()
+        self._latest_frame = last_frame
+        waiting = deque(loaders)
 
-        def work() -> Motion | None:
-            try:
-                pixels = load_square()
-                grey = flow_input(pixels, self._denoise)
-            except BaseException as error:
-                picture.set_exception(error)
-                raise
-            picture.set_result(PreparedFrame(pixels, grey))
-            if previous is None:
-                return None
-            # The pool is first in, first out, so the previous frame's worker has already begun.
-            previous_grey = previous.result().grey
+        def work() -> list[Motion | None]:
+            loaded = _load(waiting)
+            squares.set_result(loaded)
             began = perf_counter()
-            motion = measure_motion(previous_grey, grey)
-            self.flow_seconds = perf_counter() - began
-            return motion
+            # The next batch needs this one's last frame, so that comes first.
+            last = None
+            try:
+                last = prepare_frame(loaded.pixels[-1], self._denoise) if loaded.pixels else None
+            finally:
+                last_frame.set_result(last)
+            if last is None:
+                return []
+            # Going backwards leaves the frame that another worker prepares until the end.
+            motions = []
+            later = last
+            for pixels in reversed(loaded.pixels[:-1]):
+                earlier = prepare_frame(pixels, self._denoise)
+                motions.append(measure_motion(earlier, later))
+                later = earlier
+            # The pool is first in, first out, so the previous batch's worker has already begun.
+            previous = frame_before.result() if frame_before else None
+            motions.append(measure_motion(previous, later) if previous else None)
+            self.flow_seconds = (perf_counter() - began) / len(motions)
+            return motions[::-1]
 
-        return PendingFrame(picture, pool.submit(work), time)
+        return PendingBatch(squares, pool.submit(work), times)
 
-    def accept(self, frame: PendingFrame) -> None:
-        """Count a frame as part of the clip. One whose picture could not be read never is."""
-        self._motions.append(frame.motion)
+    def accept(self, batch: PendingBatch) -> None:
+        """Count a batch's readable frames as part of the clip."""
+        self._motions.append(batch.motions)
 
     def branch(self) -> "FrameWorkers":
         """A copy that goes on alone. Flows that have been started serve both."""
@@ -78,8 +90,23 @@ class FrameWorkers:
         branch._motions = self._motions.copy()
         return branch
 
-    def next_prior(self) -> Pixels:
-        """The next frame's prior, [map, map]. This waits for the flows that it averages."""
-        while self._prior.wants_motion and self._motions:
+    def next_priors(self, count: int) -> Pixels:
+        """The next frames' priors, [count, map, map]. This waits for the flows that they average."""
+        while self._motions and self._prior.lacks(count):
             self._prior.add(self._motions.popleft().result())
-        return self._prior.next()
+        return self._prior.take(count)
+
+    def end(self) -> None:
+        """Say that no more frames will be started, which lets go of the last one's expansion."""
+        self._latest_frame = None
+
+
+def _load(waiting: deque[LoadSquare]) -> Squares:
+    """Each loader holds a full-size picture, so it is dropped as soon as it has been used."""
+    pixels = []
+    try:
+        while waiting:
+            pixels.append(waiting.popleft()())
+    except BaseException as error:  # The thread that reads the clip decides what it means.
+        return Squares(pixels, error)
+    return Squares(pixels, None)

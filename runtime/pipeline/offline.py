@@ -5,18 +5,17 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from functools import partial
 
-from signrt.runtime.arrays import Pixels
 from signrt.runtime.backends.contract import Backend
 from signrt.runtime.errors import InputError
-from signrt.runtime.media.frames import Frame, Source
+from signrt.runtime.media.frames import Frame, Source, model_square
 from signrt.runtime.pipeline.chunker import Chunker
 from signrt.runtime.pipeline.clip_state import ClipState
-from signrt.runtime.pipeline.frame_workers import PendingFrame
+from signrt.runtime.pipeline.frame_workers import PendingBatch
 from signrt.runtime.pipeline.source_state import SourceState
-from signrt.runtime.preprocess.crop import to_model_square
 from signrt.runtime.settings import Settings
 
-Event = tuple[SourceState, ClipState, PendingFrame | None]  # None ends the clip.
+Event = tuple[SourceState, ClipState, PendingBatch | None]  # None ends the clip.
+MAX_BATCH = 8  # Frames that go to a worker together, which spares this thread most of the hand-overs.
 
 
 class OfflinePipeline:
@@ -46,7 +45,9 @@ class OfflinePipeline:
         self._lag_with = lag_with
         self._chunker = Chunker(backend, window)
         # This is enough to keep the workers busy, and it bounds the full-size pictures in memory.
-        self._read_ahead = 8 + 2 * workers
+        self._batches_ahead = workers + 2
+        self._workers = workers
+        self._batches_started = 0
 
     def run(self, sources: Iterable[Source], progress: Callable[[int], None]) -> Iterator[SourceState]:
         """Each source, in order, once it is complete. `progress` is told how many frames were just decoded."""
@@ -60,17 +61,19 @@ class OfflinePipeline:
             while ended and ended[0].complete:
                 yield ended.popleft()
 
-        for state, clip, frame in _ahead(self._start(sources), self._read_ahead):
-            if frame is None:
+        for state, clip, batch in _ahead(self._start(sources), self._batches_ahead):
+            if batch is None:
                 chunker.end(clip)
                 if clip is state.part:
                     ended.append(state)
             elif state is not unreadable:
-                try:
-                    chunker.add(clip, frame, frame.picture.result().pixels)
-                except (InputError, OSError) as error:
-                    state.fault = error
+                squares, fault = batch.squares.result()
+                chunker.add(clip, batch, squares)
+                if isinstance(fault, InputError | OSError):
+                    state.fault = fault
                     unreadable = state
+                elif fault is not None:
+                    raise fault
             # Staying a chunk behind gives the workers flows to compute while this thread waits for the model.
             while chunker.queued >= 2 * chunker.chunk_size:
                 chunker.dispatch()
@@ -81,10 +84,12 @@ class OfflinePipeline:
         yield from collect(0)
 
     def _start(self, sources: Iterable[Source]) -> Iterator[Event]:
-        """Hand each frame to a worker. A source's fault is kept with its state, so that the others go on."""
+        """Hand the frames to workers. A source's fault is kept with its state, so that the others go on."""
         for source in sources:
             settings = source.effective(self._settings)
             state = SourceState(source, self._backend.info, settings, self._lag_with(settings))
+            frames: list[Frame] = []
+            fault = None
             try:
                 is_empty = True
                 for frame in source.frames:
@@ -93,20 +98,31 @@ class OfflinePipeline:
                     is_empty = False
                     previous = state.part
                     state.place(frame.time)
-                    clip = state.part
-                    if clip is not previous:
+                    if state.part is not previous:
+                        yield from self._hand_over(state, previous, frames)
                         yield state, previous, None
-                    load_square = partial(self._square, clip, frame)
-                    yield state, clip, clip.workers.start(self._pool, load_square, frame.time)
+                    frames.append(frame)
+                    # The first batches are small, so that even one short clip keeps every worker busy.
+                    if len(frames) >= min(1 + self._batches_started // self._workers, MAX_BATCH):
+                        yield from self._hand_over(state, state.part, frames)
                 if is_empty:
                     raise InputError(f"{source.name} has no frames.")
             except (InputError, OSError) as error:
-                state.fault = state.fault or error
+                fault = error
+            yield from self._hand_over(state, state.part, frames)
+            state.fault = state.fault or fault
             yield state, state.part, None
 
-    def _square(self, clip: ClipState, frame: Frame) -> Pixels:
+    def _hand_over(self, state: SourceState, clip: ClipState, frames: list[Frame]) -> list[Event]:
+        """Start the frames, if there are any, as one batch, and empty their list."""
+        if not frames:
+            return []
         size = self._backend.info.input_size
-        return to_model_square(frame.load(), clip.settings.crop, size, clip.settings.mirror, clip.name)
+        loaders = [partial(model_square, frame, clip.settings, size, clip.name) for frame in frames]
+        batch = clip.workers.start(self._pool, loaders, [frame.time for frame in frames])
+        frames.clear()
+        self._batches_started += 1
+        return [(state, clip, batch)]
 
 
 def _ahead(events: Iterator[Event], count: int) -> Iterator[Event]:

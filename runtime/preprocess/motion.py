@@ -1,22 +1,34 @@
 """The motion prior: a small map, for each frame, of where optical flow says that the picture moves.
 
-A frame's way is `flow_input`, then `measure_motion` against the frame before it, then `MotionPrior`. The
+A frame's way is `prepare_frame`, then `measure_motion` against the frame before it, then `MotionPrior`. The
 first two keep no state, so a caller may run them for many frames at once, on any threads.
+
+A prior is the motion shrunk bilinearly, which reads only the four middle pixels of each cell of the feature
+map. So a motion keeps just those, [map, 2, map, 2].
 """
 
-from collections import deque
+from collections.abc import Iterable
 from copy import copy
-from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from signrt.runtime.arrays import Pixels
+from signrt.runtime.preprocess.flow import fastest_flow
 
 Grey = NDArray[np.uint8]
 Motion = NDArray[np.float32]
+CELL_SIDE = 8  # In flow's pixels.
+MIDDLE = slice(CELL_SIDE // 2 - 1, CELL_SIDE // 2 + 1)
+
+
+class FlowFrame(NamedTuple):
+    """The grey picture that flow sees, and what `Flow.prepare` made of it."""
+
+    grey: Grey
+    prepared: Any
 
 
 def flow_input(pixels: Pixels, denoise: bool = False) -> Grey:
@@ -28,53 +40,52 @@ def flow_input(pixels: Pixels, denoise: bool = False) -> Grey:
     return np.asarray(grey)
 
 
-def farneback(previous: Grey, current: Grey) -> Motion:
-    """How far each pixel moved, [side, side, 2], at the settings that the model was trained with."""
-    no_initial_flow: Any = None
-    return np.asarray(
-        cv2.calcOpticalFlowFarneback(previous, current, no_initial_flow, 0.5, 3, 15, 3, 5, 1.2, 0)
-    )
+def prepare_frame(pixels: Pixels, denoise: bool = False) -> FlowFrame:
+    """Make the model's square, RGB [size, size, 3], ready to be compared with the frames on either side."""
+    grey = flow_input(pixels, denoise)
+    return FlowFrame(grey, fastest_flow().prepare(grey))
 
 
-def measure_motion(previous: Grey, current: Grey) -> Motion | None:
-    """The flow's magnitude scaled to run from 0 to 1, [side, side], or None if the picture stood still."""
-    difference = current - previous  # This and its square wrap in uint8, as they did in training.
-    if (difference * difference).sum(dtype=np.uint32) <= difference.size:
+def measure_motion(previous: FlowFrame, current: FlowFrame) -> Motion | None:
+    """The flow's magnitude scaled to run from 0 to 1, or None if the picture stood still."""
+    difference = current.grey - previous.grey  # This and its square wrap in uint8, as they did in training.
+    if cv2.sumElems(difference * difference)[0] <= difference.size:
         return None
-    magnitude: Motion = np.abs(farneback(previous, current).view(np.complex64)[..., 0])
+    magnitude: Any = cv2.magnitude(*fastest_flow().between(previous.prepared, current.prepared))
     low = magnitude.min()
     high = magnitude.max()
-    if np.isinf(high):
+    if high == np.inf:
         magnitude[np.isinf(magnitude)] = low
         high = magnitude.max()
-    return (magnitude - low) / (high - low) if high > low else np.zeros_like(magnitude)
+    cells = len(magnitude) // CELL_SIDE
+    middles = magnitude.reshape(cells, CELL_SIDE, cells, CELL_SIDE)[:, MIDDLE, :, MIDDLE]
+    return np.asarray((middles - low) / (high - low) if high > low else np.zeros_like(middles))
 
 
 class MotionPrior:
     """Averages one clip's motions into its priors, in order.
 
     Args:
-        input_size: The side of the model's square.
         map_size: The side of a prior.
         span: How many motions, centred on its frame, a prior averages.
     """
 
-    def __init__(self, input_size: int, map_size: int, span: int) -> None:
+    def __init__(self, map_size: int, span: int) -> None:
         self._span = span
-        self._map_size = map_size
-        self._latest: Motion = np.zeros((input_size // 2,) * 2, np.float32)
-        self._recent = deque([self._latest] * (span // 2))
+        self._no_motion: Motion = np.zeros((map_size, 2, map_size, 2), np.float32)
+        self._latest = self._no_motion
+        self._recent = [self._no_motion] * (span // 2)
 
-    @property
-    def wants_motion(self) -> bool:
-        """Whether the next prior reaches a frame that has not been added."""
-        return len(self._recent) < self._span
+    def lacks(self, count: int) -> int:
+        """How many frames that have not been added are reached by the next `count` priors."""
+        return max(count + self._span - 1 - len(self._recent), 0)
 
-    def add(self, motion: Motion | None) -> None:
-        """Add the next frame's motion. None, for a first or a still frame, repeats the motion before it."""
-        if motion is not None:
-            self._latest = motion
-        self._recent.append(self._latest)
+    def add(self, motions: Iterable[Motion | None]) -> None:
+        """Add the next frames' motions. None, for a first or a still frame, repeats the motion before it."""
+        for motion in motions:
+            if motion is not None:
+                self._latest = motion
+            self._recent.append(self._latest)
 
     def branch(self) -> "MotionPrior":
         """A copy that goes on alone."""
@@ -82,11 +93,17 @@ class MotionPrior:
         branch._recent = self._recent.copy()
         return branch
 
-    def next(self) -> Pixels:
-        """The next frame's prior, [map_size, map_size]. Motions that are still wanted count as zero."""
-        total = self._recent.popleft().copy()
-        for motion in islice(self._recent, self._span - 1):
-            total += motion
+    def take(self, count: int) -> Pixels:
+        """The next frames' priors, [count, map_size, map_size]. Motions that are still lacking count as zero."""
+        reached = self._recent[: count + self._span - 1] + [self._no_motion] * self.lacks(count)
+        del self._recent[:count]
+        motions = np.array(reached)
+        total = motions[:count].copy()
+        for offset in range(1, self._span):
+            total += motions[offset : offset + count]
         total /= self._span
         total *= 255
-        return np.asarray(cv2.resize(total.astype(np.uint8), (self._map_size,) * 2))
+        side = len(self._no_motion)
+        # Halving averages each four pixels, so the frames can be stacked into one picture.
+        stacked = total.astype(np.uint8).reshape(count * 2 * side, 2 * side)
+        return np.asarray(cv2.resize(stacked, (side, count * side))).reshape(count, side, side)

@@ -130,8 +130,8 @@ def test_verify(signrt, tiny, tiny_checkpoint, bundle, video):
 
 @pytest.mark.slow
 def test_verify_fails_when_the_runtime_is_wrong(signrt, monkeypatch):
-    right = MotionPrior.next
-    monkeypatch.setattr(MotionPrior, "next", lambda self: right(self)[:, ::-1])
+    right = MotionPrior.take
+    monkeypatch.setattr(MotionPrior, "take", lambda self, count: right(self, count)[..., ::-1])
     assert signrt("verify", "--size", SIZE).refused("disagrees").out.startswith("DISAGREES")
 
 

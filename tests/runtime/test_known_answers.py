@@ -18,6 +18,7 @@ from signrt.runtime.backends.cuda.driver import CudaStream
 from signrt.runtime.backends.cuda.scheduler import Scheduler
 from signrt.runtime.backends.self_check import ERROR_LIMITS
 from signrt.runtime.bundle.bundle import Bundle
+from signrt.runtime.preprocess.flow import fastest_flow
 from tests.helpers.support import GENERATIONS, SIZE, run_process
 
 WITHOUT_TORCH = (
@@ -210,9 +211,9 @@ def test_a_classifier_s_zeroed_layer_is_caught(family, small, signrt, tmp_path):
 @pytest.mark.slow
 def test_verify_has_flow_of_its_own(no_gpu, signrt, monkeypatch):
     def noise(previous, current):
-        return np.random.default_rng(int(current.sum())).random((*current.shape, 2), np.float32)
+        return tuple(np.random.default_rng(0).random((2, SIZE // 2, SIZE // 2), np.float32))
 
-    monkeypatch.setattr("signrt.runtime.preprocess.motion.farneback", noise)
+    monkeypatch.setattr(fastest_flow(), "between", noise)
     assert signrt("verify", "--size", SIZE).refused("disagrees").out.startswith("DISAGREES")
 
 

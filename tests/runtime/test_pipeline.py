@@ -16,8 +16,10 @@ from signrt.export import prepare
 from signrt.export.models.mict_ranet.checkpoint import SeededCheckpoint
 from signrt.export.models.mict_ranet.reference import Reference
 from signrt.runtime import Box, Recognizer, Settings, SignrtError
+from signrt.runtime.backends.contract import BackendConfig
+from signrt.runtime.model.info import ModelInfo
 from signrt.runtime.results import UnreadableSource
-from signrt.runtime.temporal.tables import stream_layout
+from signrt.runtime.temporal.tables import StreamPlanner, stream_layout
 from tests.helpers.support import GENERATIONS, KEEP, SIZE, assert_close, run_process, write_video
 
 EXACT = 1e-4
@@ -69,7 +71,7 @@ def test_the_tiny_model_notices_small_mistakes(oracle, clip):
     assert np.abs(oracle.probabilities(clip[..., ::-1]) - right).max() > 0.05
 
 
-@pytest.mark.parametrize("backend", ["onnxruntime", "torch"])
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino", "torch"])
 @pytest.mark.parametrize(
     ("generation", "window", "span"),
     [
@@ -270,3 +272,22 @@ def test_a_video_ten_times_longer_takes_no_more_memory(bundle, clip, tmp_path):
         peaks.append(float(peak))
     # Keeping the features alone would add 44 MB.
     assert peaks[1] - peaks[0] < 5
+
+
+def test_a_gpu_s_chunks_waste_little_on_one_clip_at_a_time():
+    """The lengths are spread as those of the author's test set are, but are not the benchmark's own."""
+    info = ModelInfo("v1", ("", "a"), (224, 224, 3), (5, 3, 5, 5, 5, 5), "")
+    layouts = BackendConfig(0, "fp16").layouts(info)
+    lengths = np.random.default_rng(0).lognormal(np.log(22.5), 0.67, 500).clip(2, 184).astype(int).tolist()
+    rows = 0
+    for length in lengths:
+        planner = StreamPlanner(info.temporal_depths, layouts[-1].frames)
+        planner.end_clip(length)
+        unsent = length
+        awaited = length
+        while awaited:
+            plan = planner.advance(min(unsent, layouts[-1].frames))
+            unsent -= plan.frames
+            awaited -= plan.outputs
+            rows += next(layout.frames for layout in layouts if layout.holds(plan))
+    assert 1 - sum(lengths) / rows < 0.15

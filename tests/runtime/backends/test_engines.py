@@ -13,7 +13,7 @@ from signrt.runtime import Recognizer
 from signrt.runtime.bundle.bundle import Bundle
 from tests.helpers.support import run_process
 
-SHAPES = ("step-fp16-x1", "backbone-fp16-x1", "backbone-fp16-x8", "backbone-fp16-x32")
+SHAPES = ("step-fp16-x1", *(f"backbone-fp16-x{size}" for size in (1, 12, 16, 24, 32, 40, 48)))
 
 
 def engine_names(target):
@@ -111,7 +111,7 @@ def rewrite_sidecar(engine, **changes):
 def test_a_stale_engine_is_rebuilt_with_the_reason(spoil, reason, simulate, bundle, caplog):
     simulation = simulate()
     Recognizer(bundle).close()
-    spoil(bundle / "backbone-fp16-x8-sm75.engine")
+    spoil(bundle / "backbone-fp16-x12-sm75.engine")
     Recognizer(bundle).close()
     assert reason in caplog.text
     assert simulation.calls["build_serialized_network"] == len(SHAPES) + 1

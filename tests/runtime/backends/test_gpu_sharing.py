@@ -178,7 +178,7 @@ def test_a_model_can_be_dropped_during_another_s_capture(simulate, bundle):
 
 @pytest.mark.parametrize(
     ("backend", "first_error"),
-    [("tensorrt", "could not run backbone-fp16-x32"), ("torch", "previous error during capture")],
+    [("tensorrt", "could not run backbone-fp16-x48"), ("torch", "previous error during capture")],
 )
 @pytest.mark.slow
 def test_a_capture_that_the_host_invalidates_runs_uncaptured(

@@ -8,7 +8,8 @@ import pytest
 
 from signrt.export.models.mict_ranet.plain_priors import clip_priors
 from signrt.runtime.model.info import ModelInfo
-from signrt.runtime.preprocess.motion import MotionPrior, farneback, flow_input, measure_motion
+from signrt.runtime.preprocess.flow import fastest_flow
+from signrt.runtime.preprocess.motion import MotionPrior, measure_motion, prepare_frame
 
 SIDE = 224
 PATCH_SIDE = 64
@@ -30,20 +31,17 @@ def picture(left, top):
 
 
 def runtime_priors(frames, span):
-    greys = [flow_input(frame) for frame in frames]
-    motions = [None, *(measure_motion(*pair) for pair in pairwise(greys))]
-    prior = MotionPrior(SIDE, INFO.map_size, span)
-    priors = []
-    for _ in frames:
-        while prior.wants_motion and motions:
-            prior.add(motions.pop(0))
-        priors.append(prior.next())
-    return np.stack(priors)
+    prepared = [prepare_frame(frame) for frame in frames]
+    prior = MotionPrior(INFO.map_size, span)
+    prior.add([None, *(measure_motion(*pair) for pair in pairwise(prepared))])
+    return np.concatenate([prior.take(2), prior.take(len(frames) - 2)])
 
 
 @pytest.mark.parametrize(("right", "down"), [(4, 0), (0, 6), (-4, 2), (2, -6)])
 def test_flow_is_the_distance_that_a_patch_moved(right, down):
-    flow = farneback(flow_input(picture(40, 120)), flow_input(picture(40 + right, 120 + down)))
+    before = prepare_frame(picture(40, 120))
+    after = prepare_frame(picture(40 + right, 120 + down))
+    flow = np.stack(fastest_flow().between(before.prepared, after.prepared), -1)
     # Flow sees half the size, so the patch covers rows 60 to 92 and columns 20 to 52, and moves half as far.
     middle_of_patch = flow[72:80, 32:40]
     assert np.abs(middle_of_patch - (right / 2, down / 2)).max() < 0.25
@@ -63,8 +61,8 @@ def test_the_prior_peaks_where_the_patch_moves(left, top):
 
 
 def test_a_still_picture_has_no_motion():
-    grey = flow_input(picture(40, 40))
-    assert measure_motion(grey, grey) is None
+    frame = prepare_frame(picture(40, 40))
+    assert measure_motion(frame, frame) is None
     assert not runtime_priors([picture(40, 40)] * 3, span=3).any()
 
 

@@ -2,6 +2,7 @@
 
 import threading
 from functools import lru_cache
+from typing import NamedTuple
 
 import av
 import cv2
@@ -25,6 +26,14 @@ FROM_YCGCO = "ispace=ycgco:space=bt709:iprimaries=bt709:primaries=bt709:itrc=bt7
 
 _per_thread = threading.local()
 _filter_lock = threading.Lock()
+
+
+class Orientation(NamedTuple):
+    """How a stored picture becomes the one shown: it is transposed first, and then flipped along each axis."""
+
+    transposed: bool
+    flips_x: bool
+    flips_y: bool
 
 
 def as_shown(frame: av.VideoFrame, pixel_aspect: float, name: str, limit: int) -> Pixels:
@@ -52,7 +61,7 @@ def as_shown(frame: av.VideoFrame, pixel_aspect: float, name: str, limit: int) -
         raise InputError(
             f"A {frame.format.name} frame of {name} cannot be converted to RGB: {error.strerror}."
         ) from error
-    return _turned(converted.to_ndarray(), frame)
+    return _turned(converted.to_ndarray(), orientation_of(frame))
 
 
 def _in_plain_colours(frame: av.VideoFrame) -> av.VideoFrame:
@@ -93,16 +102,22 @@ def _filter_graph(form: str, name: str, options: str) -> Graph:
     return graph
 
 
-def _turned(picture: Pixels, frame: av.VideoFrame) -> Pixels:
+def orientation_of(frame: av.VideoFrame) -> Orientation:
+    """How the frame's file says to turn and mirror it."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
-        return picture
+        return Orientation(transposed=False, flips_x=False, flips_y=False)
     # A stored point (x, y) is shown at (a x + c y, b x + d y).
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
     if abs(b) > abs(a):
+        return Orientation(transposed=True, flips_x=c < 0, flips_y=b < 0)
+    return Orientation(transposed=False, flips_x=a < 0, flips_y=d < 0)
+
+
+def _turned(picture: Pixels, orientation: Orientation) -> Pixels:
+    transposed, flips_x, flips_y = orientation
+    if transposed:
         picture = np.asarray(cv2.transpose(picture))
-        a = c
-        d = b
-    if a < 0 or d < 0:
-        picture = np.asarray(cv2.flip(picture, -1 if a < 0 and d < 0 else int(a < 0)))
+    if flips_x or flips_y:
+        picture = np.asarray(cv2.flip(picture, -1 if flips_x and flips_y else int(flips_x)))
     return picture

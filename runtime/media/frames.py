@@ -15,10 +15,17 @@ MAX_HELD_FRAMES = 8  # Bounds the memory of frames that share a time and wait fo
 
 
 class Frame(NamedTuple):
-    """`load` gives the RGB picture. It runs on a worker thread, and not at all for a skipped frame."""
+    """One picture of a source. Its functions run on a worker thread, and not at all for a skipped frame.
+
+    Attributes:
+        load: Gives the RGB picture.
+        time: In seconds.
+        sample_square: A shortcut for `model_square`, given the settings and the size. It may decline with None.
+    """
 
     load: Callable[[], Pixels]
     time: float
+    sample_square: Callable[[Settings, int], Pixels | None] | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,8 @@ class Source:
 
 def model_square(frame: Frame, settings: Settings, size: int, name: str) -> Pixels:
     """What the model sees of a frame: RGB uint8 [size, size, 3]. Errors call its source `name`."""
+    if frame.sample_square and (square := frame.sample_square(settings, size)) is not None:
+        return square
     return to_model_square(frame.load(), settings.crop, size, settings.mirror, name)
 
 

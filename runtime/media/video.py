@@ -17,6 +17,7 @@ from signrt.runtime.media.clock import Clock
 from signrt.runtime.media.conversion import as_shown
 from signrt.runtime.media.decoding import Decoder, Packet
 from signrt.runtime.media.frames import Frame, describe_loss
+from signrt.runtime.media.planes import sample_square
 from signrt.runtime.settings import DEFAULT_FPS, MAX_PIXELS, check_picture_size
 
 log = logging.getLogger(__name__)
@@ -109,7 +110,10 @@ def read_container(
     is_empty = True
     for frame, stamp in _stamped(_decode(container, stream, decoder, name), stream):
         is_empty = False
-        yield Frame(partial(as_shown, frame, aspect, name, limit), clock.advance(stamp))
+        # Only `as_shown` stretches pixels, and refuses a frame that is too large.
+        is_plain = aspect == 1 and frame.width * frame.height <= limit
+        shortcut = partial(sample_square, frame) if is_plain else None
+        yield Frame(partial(as_shown, frame, aspect, name, limit), clock.advance(stamp), shortcut)
     if is_empty and decoder.error:
         raise InputError(f"{name} is damaged or cut short: {decoder.error}.")
     if lost_times and not low_delay:

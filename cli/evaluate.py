@@ -9,7 +9,7 @@ from typer import Argument, Option
 from signrt.bench.accuracy import evaluation
 from signrt.bench.accuracy.datasets import find_dataset
 from signrt.bench.accuracy.summary import summary_lines, summary_tables
-from signrt.cli.options import ModelOptions, Ray, ReadingOptions, RunOptions, expand_option_groups
+from signrt.cli.options import ModelOptions, RayOptions, ReadingOptions, RunOptions, expand_option_groups
 from signrt.cli.terminal import frame_progress, print_table
 from signrt.runtime.errors import OptionError
 
@@ -19,6 +19,7 @@ def evaluate(
     source: ModelOptions,
     reading: ReadingOptions,
     run: RunOptions,
+    spread: RayOptions,
     dataset: Annotated[
         Path | None,
         Argument(help="A ChicagoFSWild CSV or its folder, or an FSboard JSON file.", show_default=False),
@@ -32,16 +33,15 @@ def evaluate(
         Option("--author-clock", help="Time a clip at a time, without JPEG decoding, as the author does."),
     ] = False,
     output_format: Annotated[Literal["text", "json"], Option("--format")] = "text",
-    ray: Ray = None,
 ) -> None:
     """Measure letter accuracy and speed on a labelled data set."""
-    if author_clock and ray:
+    if author_clock and spread.ray:
         raise OptionError(evaluation.CLOCK_NEEDS_ONE_PROCESS)
     settings = reading.settings()
     model = source.prepare()
     data = find_dataset(dataset, source.conf, frames, boxes, scale, partition)
     with (
-        run.open_runner(model, settings, ray) as runner,
+        run.open_runner(model, settings, spread) as runner,
         frame_progress(len(data.clips), lambda: sum(clip.frames for clip in data.clips)) as advance,
     ):
         report = evaluation.evaluate(runner, data, settings, author_clock, advance)

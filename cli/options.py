@@ -30,7 +30,6 @@ https://github.com/fmahoudeau/MiCT-RANet-ASL-FingerSpelling; download one in a b
   MiCT-RANet18_FSBoard_Medium_47m_224p.pth    for a webcam or a phone (his choice)
   MiCT-RANet18_ChicagoFS_Large_69m_224p.pth   for online video
   MiCT-RANet34.pth                            the 2020 model: the fastest, with the least lag"""
-Ray = Annotated[str | None, Option(help="Spread the work over Ray: local, or a cluster's address.")]
 
 
 @dataclass(frozen=True)
@@ -172,6 +171,21 @@ class DeviceOptions:
 
 
 @dataclass(frozen=True)
+class RayOptions:
+    """Whether to spread the work over Ray, and how."""
+
+    ray: Annotated[str | None, Option(help="Spread the work over Ray: local, or a cluster's address.")] = None
+    workers_per_gpu: Annotated[
+        int | None,
+        Option(min=1, help="Ray workers that share each GPU.", show_default="2 with 8 cores a GPU, else 1"),
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.workers_per_gpu and self.ray is None:
+            raise OptionError("--workers-per-gpu goes with --ray.")
+
+
+@dataclass(frozen=True)
 class RunOptions(CalibrationOptions, DeviceOptions):
     """All that starting a model takes."""
 
@@ -198,6 +212,6 @@ class RunOptions(CalibrationOptions, DeviceOptions):
             self.max_drift,
         )
 
-    def open_runner(self, model: Prepared, settings: Settings, ray: str | None) -> Recognizer | Cluster:
-        """Load a model that spells: in this process, or on the Ray cluster at the address `ray`."""
-        return self.launcher().open_runner(model, settings, ray)
+    def open_runner(self, model: Prepared, settings: Settings, spread: RayOptions) -> Recognizer | Cluster:
+        """Load a model that spells: in this process, or on the Ray cluster that `spread` names."""
+        return self.launcher().open_runner(model, settings, spread.ray, spread.workers_per_gpu)

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from signrt.cli.options import ModelOptions, Ray, ReadingOptions, RunOptions, expand_option_groups
+from signrt.cli.options import ModelOptions, RayOptions, ReadingOptions, RunOptions, expand_option_groups
 from signrt.cli.terminal import frame_progress, log, printable, report_error
 from signrt.runtime import Transcript
 from signrt.runtime.apps.archive.inputs import expand_inputs
@@ -35,6 +35,7 @@ def transcribe(
     source: ModelOptions,
     reading: ReadingOptions,
     run: RunOptions,
+    spread: RayOptions,
     output_format: Annotated[
         Format | None, Option("--format", help="json prints one line for each input.", show_default="text")
     ] = None,
@@ -47,7 +48,6 @@ def transcribe(
             help="Subtitles, if .srt or .vtt. Otherwise JSON lines; a rerun skips what is done.",
         ),
     ] = None,
-    ray: Ray = None,
 ) -> None:
     """Read the fingerspelling in videos and frame folders."""
     settings = reading.settings(keep_probabilities=probs is not None)
@@ -65,7 +65,7 @@ def transcribe(
         results = stack.enter_context(ResultsFile(results_path)) if results_path else None
         if run.window is None:
             run = replace(run, window=recorded_window(clips))
-        runner = run.open_runner(model, settings, ray)
+        runner = run.open_runner(model, settings, spread)
         stack.callback(runner.close)
         if results is not None:
             given = len(clips)

@@ -64,11 +64,15 @@ class Launcher:
             return self.open_classifier(model, facts)
         return self.open_recognizer(model, settings, allow_untrained)
 
-    def open_runner(self, model: Model, settings: Settings, ray: str | None) -> Recognizer | Cluster:
-        """Load a model that spells: in this process, or on the Ray cluster at the address `ray`."""
+    def open_runner(
+        self, model: Model, settings: Settings, ray: str | None, workers_per_gpu: int | None = None
+    ) -> Recognizer | Cluster:
+        """Load a model that spells: in this process, or as a `Cluster` at the Ray address `ray`."""
         if ray is None:
             return self.open_recognizer(model, settings)
-        cluster = Cluster(ray, self._calibrated(model, settings), **self._arguments())
+        cluster = Cluster(
+            ray, self._calibrated(model, settings), workers_per_gpu=workers_per_gpu, **self._arguments()
+        )
         log.info("Using %s", cluster.description)
         return cluster
 

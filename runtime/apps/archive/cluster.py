@@ -1,4 +1,4 @@
-"""Spreads transcription over Ray: one long-lived worker for each GPU, or for each group of cores."""
+"""Spreads transcription over Ray: long-lived workers that share the GPUs, or one for each group of cores."""
 
 import logging
 import os
@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from signrt.runtime import Settings, SignrtError, Transcript
 from signrt.runtime.apps.archive.ray_connection import connected_ray
@@ -25,6 +25,19 @@ RETRIES = 3
 # A batch keeps a GPU's pipeline full; small ones share the tail evenly.
 MAX_BATCH = 16
 BATCHES_PER_WORKER = 8
+# Python's lock caps what one process can feed to a GPU, so a GPU with cores to spare gets a second worker.
+# More are not the default, as each keeps its own copy of the model in the GPU's memory.
+DEFAULT_WORKERS_PER_GPU = 2
+MIN_CORES_TO_SHARE_GPU = 4  # For each worker.
+GPU_PARTS = 10_000  # Ray counts a GPU in this many parts.
+
+
+class WorkerPlan(NamedTuple):
+    """How many workers to start, the cores of each, and how many share one GPU (0 on the CPU)."""
+
+    workers: int
+    cores: int
+    per_gpu: int
 
 
 class Cluster(ExitStack):
@@ -36,6 +49,8 @@ class Cluster(ExitStack):
         address: "local" for this machine, or the address of a running Ray cluster.
         model: The model, whose bundle is sent to each node.
         threads: The cores of each worker. None chooses them from the sizes of the nodes.
+        workers_per_gpu: How many workers share each GPU. None gives two if each can have four cores, or
+            `threads`, and otherwise one.
 
     The other arguments, and the attributes `info`, `precision`, `window` and `description`, are as for Recognizer.
 
@@ -54,6 +69,7 @@ class Cluster(ExitStack):
         precision: str = "auto",
         window: int | None = None,
         threads: int | None = None,
+        workers_per_gpu: int | None = None,
         allow_untrained: bool = False,
     ) -> None:
         super().__init__()
@@ -63,6 +79,8 @@ class Cluster(ExitStack):
             raise OptionError(
                 f"Ray assigns each worker its GPU, so the device must be auto, cpu or cuda, not {device}."
             )
+        if workers_per_gpu is not None and workers_per_gpu < 1:
+            raise OptionError(f"--workers-per-gpu must be at least 1, not {workers_per_gpu}.")
         gpu_precision = model.family.gpu_precision if precision == "auto" else precision
         cpu_precision = "fp32" if precision == "auto" else precision
         gpu_backends = [spec.name for spec in backends if spec.runs("gpu", gpu_precision)]
@@ -77,11 +95,13 @@ class Cluster(ExitStack):
                 raise BackendError("The Ray cluster has no GPU.")
             # If a GPU was asked for and no back end fits, a worker says why.
             on_gpu = device == "cuda" or (device == "auto" and bool(gpu_nodes) and bool(gpu_backends))
+            if workers_per_gpu and not on_gpu:
+                raise OptionError("--workers-per-gpu needs a GPU, but these workers would run on the CPU.")
+            plan = _plan_workers(gpu_nodes if on_gpu else nodes, on_gpu, threads, workers_per_gpu)
             self.precision = gpu_precision if on_gpu else cpu_precision
             bundle = model.bundle(self.precision)
             self.info = bundle.info
             self.window = window
-            workers, cores = _share_cores(gpu_nodes if on_gpu else nodes, on_gpu, threads)
             graphs = self._ray.put(_graph_files(bundle, self.precision))
             job = Job(
                 graphs=graphs,
@@ -90,13 +110,13 @@ class Cluster(ExitStack):
                 device="cuda" if on_gpu else "cpu",
                 precision=self.precision,
                 window=window,
-                threads=cores,
+                threads=plan.cores,
                 allow_untrained=allow_untrained,
             )
             with self._ray_errors_as_ours():
                 if on_gpu and ENGINE_BACKEND in gpu_backends:
                     job = replace(job, engines=self._build_engines(job, gpu_nodes))
-                self._start_workers(job, workers, on_gpu, cleanup)
+                self._start_workers(job, plan, cleanup)
             self.push(cleanup.pop_all())
 
     @contextmanager
@@ -128,22 +148,30 @@ class Cluster(ExitStack):
             self._ray.wait(list(engines.values()), num_returns=len(engines), fetch_local=False)
         return engines
 
-    def _start_workers(self, job: Any, count: int, on_gpu: bool, cleanup: ExitStack) -> None:
+    def _start_workers(self, job: Any, plan: WorkerPlan, cleanup: ExitStack) -> None:
         from signrt.runtime.apps.archive.worker import Worker
 
         needs = {
             "num_cpus": job.threads,
-            "num_gpus": int(on_gpu),
+            # Rounded down, or the last worker's share would not fit.
+            "num_gpus": GPU_PARTS // plan.per_gpu / GPU_PARTS if plan.per_gpu else 0,
             "max_restarts": -1,
             "max_task_retries": RETRIES,
         }
-        self._workers = [self._ray.remote(**needs)(Worker).remote() for _ in range(count)]
+        self._workers = [self._ray.remote(**needs)(Worker).remote() for _ in range(plan.workers)]
         self._job = job
         for worker in self._workers:
             cleanup.callback(self._ray.kill, worker)
-        log.info("Waiting for Ray to start %d worker(s) with %d core(s) each", count, job.threads)
-        kinds = Counter(self._ray.get([worker.describe.remote(job) for worker in self._workers]))
+        log.info("Waiting for Ray to start %d worker(s) with %d core(s) each", plan.workers, plan.cores)
+        try:
+            kinds = Counter(self._ray.get([worker.describe.remote(job) for worker in self._workers]))
+        except BackendError:  # Ray raises a worker's error as an instance of that error's class.
+            if plan.per_gpu > 1:
+                log.warning("If a GPU has no room for %d workers, lower --workers-per-gpu.", plan.per_gpu)
+            raise
         self.description = "Ray: " + "; ".join(f"{number} x {kind}" for kind, number in kinds.items())
+        if plan.per_gpu > 1:
+            self.description += f" ({plan.per_gpu} workers on each GPU)"
 
     def transcribe_each(
         self,
@@ -218,18 +246,26 @@ def _with_name(result: Result, name: str) -> Result:
     return replace(result, source=name)
 
 
-def _share_cores(nodes: list[Any], on_gpu: bool, threads: int | None) -> tuple[int, int]:
-    """How many workers, and the cores of each."""
+def _plan_workers(nodes: list[Any], on_gpu: bool, threads: int | None, per_gpu: int | None) -> WorkerPlan:
+    """Share out the nodes' cores. `threads` and `per_gpu` are what the user asked for, if anything."""
     if not nodes:
         raise BackendError("The Ray cluster has no node with cores.")
     sizes = [(int(node["Resources"]["CPU"]), int(node["Resources"].get("GPU", 0))) for node in nodes]
     # On a CPU, small groups use cores best; each holds a copy of the model, so large nodes get larger ones.
     share = min(cores // gpus if on_gpu else min(cores // 8, 4) for cores, gpus in sizes)
-    cores_each = threads or max(share, 1)
-    workers = sum(min(cores // cores_each, gpus if on_gpu else cores) for cores, gpus in sizes)
+    if per_gpu is None:
+        has_spare_cores = share >= DEFAULT_WORKERS_PER_GPU * (threads or MIN_CORES_TO_SHARE_GPU)
+        per_gpu = DEFAULT_WORKERS_PER_GPU if on_gpu and has_spare_cores else 1
+    cores_each = threads or max(share // per_gpu, 1)
+    # Ray fills one GPU before it starts on the next, so a node that ran out of cores would leave GPUs idle.
+    if per_gpu > 1 and per_gpu * cores_each > share:
+        raise OptionError(
+            f"--workers-per-gpu {per_gpu} needs {per_gpu * cores_each} cores for each GPU, but a node has {share}."
+        )
+    workers = sum(min(cores // cores_each, gpus * per_gpu if on_gpu else cores) for cores, gpus in sizes)
     if not workers:
         raise OptionError(f"No node has the {cores_each} cores that --threads asks for.")
-    return workers, cores_each
+    return WorkerPlan(workers, cores_each, per_gpu if on_gpu else 0)
 
 
 def _graph_files(bundle: Bundle, precision: str) -> dict[str, bytes]:

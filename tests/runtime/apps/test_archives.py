@@ -12,10 +12,11 @@ import psutil
 import pytest
 
 from signrt.runtime import Settings
-from signrt.runtime.apps.archive.cluster import Cluster, _share_cores
+from signrt.runtime.apps.archive.cluster import Cluster, _plan_workers
 from signrt.runtime.apps.archive.inputs import expand_inputs
 from signrt.runtime.apps.archive.ray_connection import connected_ray
 from signrt.runtime.apps.archive.results import ResultsFile, describe_run
+from signrt.runtime.errors import OptionError
 from signrt.runtime.results import UnreadableSource
 from tests.helpers.support import SIGNRT, run_process, write_video
 
@@ -115,16 +116,34 @@ def test_without_the_option_nothing_imports_ray(bundle, video):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "on_gpu", "threads", "expected"),
+    ("nodes", "on_gpu", "threads", "per_gpu", "expected"),
     [
-        ([(2, 0)], False, None, (2, 1)),
-        ([(64, 0), (32, 0)], False, None, (24, 4)),
-        ([(16, 0)], False, 8, (2, 8)),
-        ([(64, 8), (16, 1)], True, None, (9, 8)),
+        ([(2, 0)], False, None, None, (2, 1, 0)),
+        ([(64, 0), (32, 0)], False, None, None, (24, 4, 0)),
+        ([(16, 0)], False, 8, None, (2, 8, 0)),
+        ([(64, 0)], False, 1, None, (64, 1, 0)),
+        ([(64, 8), (16, 1)], True, None, 1, (9, 8, 1)),
+        ([(64, 8), (16, 1)], True, None, None, (18, 4, 2)),
+        ([(64, 1), (7, 1)], True, None, None, (2, 7, 1)),
+        ([(16, 1)], True, 12, None, (1, 12, 1)),
+        ([(32, 2)], True, None, 3, (6, 5, 3)),
+        ([(2, 4)], True, None, None, (2, 1, 1)),
     ],
 )
-def test_workers_and_their_cores(nodes, on_gpu, threads, expected):
-    assert _share_cores([{"Resources": {"CPU": c, "GPU": g}} for c, g in nodes], on_gpu, threads) == expected
+def test_workers_and_their_cores(nodes, on_gpu, threads, per_gpu, expected):
+    described = [{"Resources": {"CPU": cores, "GPU": gpus}} for cores, gpus in nodes]
+    assert _plan_workers(described, on_gpu, threads, per_gpu) == expected
+
+
+@pytest.mark.parametrize(("threads", "per_gpu"), [(None, 5), (3, 2)])
+def test_workers_that_would_crowd_one_gpu_and_leave_another_idle_are_refused(threads, per_gpu):
+    with pytest.raises(OptionError, match="cores for each GPU, but a node has 4"):
+        _plan_workers([{"Resources": {"CPU": 8, "GPU": 2}}], True, threads, per_gpu)
+
+
+@pytest.mark.parametrize("command", ["transcribe", "evaluate"])
+def test_workers_per_gpu_goes_with_ray(command, signrt):
+    assert "goes with --ray" in signrt(command, "clips", "--workers-per-gpu", "2").err
 
 
 @pytest.mark.parametrize(("option", "value"), [("--backend", "torch"), ("--device", "cuda:1")])
@@ -279,8 +298,9 @@ def test_engines_built_on_one_node_serve_another(simulate, tiny, clip, monkeypat
 
 
 @pytest.mark.slow
-def test_a_cluster_with_gpus_gets_a_worker_on_each(tiny, oracle, clip, tmp_path):
-    """Real Ray, told that it has two GPUs, with the simulated driver in each worker."""
+@pytest.mark.parametrize(("gpus", "per_gpu", "remark"), [(2, None, ""), (1, 2, " (2 workers on each GPU)")])
+def test_a_cluster_with_gpus_gets_workers_on_each(gpus, per_gpu, remark, tiny, oracle, clip, tmp_path):
+    """Real Ray, told that it has GPUs, with the simulated driver in each worker."""
     script = """
 import json, sys, ray
 from unittest.mock import patch
@@ -288,18 +308,18 @@ from signrt.runtime import Settings
 from signrt.runtime.apps.archive.cluster import Cluster
 from signrt.runtime.bundle.bundle import Bundle
 from signrt.export.synthetic import synthetic_clip
+gpus, per_gpu = json.loads(sys.argv[2])
 real, hook = ray.init, {"worker_process_setup_hook": "tests.simulation.process.install"}
-with patch("ray.init", lambda *a, **k: real(*a, **k | {"num_cpus": 2}, num_gpus=2, runtime_env=hook)):
-    with Cluster("local", Bundle(sys.argv[1])) as cluster:
+with patch("ray.init", lambda *a, **k: real(*a, **k | {"num_cpus": 2}, num_gpus=gpus, runtime_env=hook)):
+    with Cluster("local", Bundle(sys.argv[1]), workers_per_gpu=per_gpu) as cluster:
         results = dict(cluster.transcribe_each([synthetic_clip(45, 32)] * 2, Settings(keep_probabilities=True)))
 print(json.dumps([cluster.description, results[1].probabilities.tolist()]))
 """
     environment = {"PYTHONPATH": os.pathsep.join(sys.path), "SIGNRT_CACHE": str(tmp_path)}
     environment |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "CUDA_VISIBLE_DEVICES": "0,1"}
-    outcome = run_process(
-        sys.executable, "-c", script, tiny.bundle("fp16").folder, env=os.environ | environment
-    )
+    arguments = [tiny.bundle("fp16").folder, json.dumps([gpus, per_gpu])]
+    outcome = run_process(sys.executable, "-c", script, *arguments, env=os.environ | environment)
     description, probabilities = json.loads(outcome.succeeded().out)
-    assert description == "Ray: 2 x tensorrt on cuda:0 (Simulated RTX), fp16"
+    assert description == "Ray: 2 x tensorrt on cuda:0 (Simulated RTX), fp16" + remark
     assert abs(oracle.probabilities(clip) - probabilities).max() < 1e-2
     assert len(list(tmp_path.glob("bundles/*/*.engine"))) == 4

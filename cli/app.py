@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from signrt.cli import bench, bundles, classify, evaluate, live, machine, transcribe, verify
+from signrt.cli import bench, bundles, classify, compare, evaluate, live, machine, transcribe, verify
 from signrt.cli.signals import INTERRUPTED, start_watchdog
 from signrt.cli.signatures import with_current_choices
 from signrt.cli.terminal import report_error, show_logs, standard_output
@@ -57,7 +57,13 @@ def build_app() -> typer.Typer:
 def run(arguments: Sequence[str]) -> NoReturn:
     """Run a command line, given without the program's name, and exit with its status. Errors get no traceback."""
     try:
-        build_app()(arguments, prog_name="signrt")
+        # `bench` takes suites where a subcommand would stand, so `compare` is picked out here.
+        if list(arguments[:2]) == ["bench", "compare"]:
+            app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+            app.command()(compare.compare)
+            app(arguments[2:], prog_name="signrt bench compare")
+        else:
+            build_app()(arguments, prog_name="signrt")
     except OptionError as error:
         report_error(str(error))
         sys.exit(WRONG_OPTION)

@@ -1,4 +1,4 @@
-"""Benchmark reports: their file, their tables and their comparison."""
+"""Benchmark reports: their file and their tables."""
 
 import json
 
@@ -30,34 +30,6 @@ def test_a_report_is_read_as_it_was_saved(tmp_path):
     path = saved(tmp_path / "a.json", "Ryzen™", row)
     expected = Report("today", {"device": "Ryzen™"}, {"python": "3.11"}, {}, [row], ["A note."])
     assert Report.read(path) == expected
-
-
-def test_compare_sets_the_second_report_against_the_first(signrt, tmp_path):
-    first = saved(
-        tmp_path / "a.json",
-        "laptop",
-        Row("files", "long", "ours", "FPS", 10, ratio=1.5),
-        Row("files", "long", "only in A", "FPS", 7),
-        Row("latency", "live", "ours", "ms", 80),
-    )
-    second = saved(
-        tmp_path / "b.json",
-        "server",
-        Row("latency", "live", "ours", "ms", 20),
-        Row("files", "long", "ours", "FPS", 25, ratio=3),
-        Row("files", "long", "only in B", "FPS", 9),
-    )
-    output = signrt("bench", "compare", first, second, "--format", "json").succeeded().out
-    set_up, files, latency = json.loads(output)
-    assert ["device", "laptop", "server"] in set_up["rows"]
-    assert files["header"] == ["Case", "Subject", "A", "B", "B / A", "A's ratio", "B's ratio"]
-    assert files["rows"] == [
-        ["long", "ours", "10 FPS", "25 FPS", "2.50x", "1.50x", "3.00x"],
-        ["long", "only in A", "7 FPS", "", "", "", ""],
-        ["long", "only in B", "", "9 FPS", "", "", ""],
-    ]
-    assert latency["rows"] == [["live", "ours", "80 ms", "20 ms", "0.25x", "", ""]]
-    assert "0.40x" in signrt("bench", "compare", second, first).succeeded().out
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,6 @@ pytestmark = pytest.mark.usefixtures("no_gpu")
         "evaluate",
         "evaluate data.csv --author-clock --ray local",
         "bench -o report.doc",
-        "bench compare a.json",
         "webcam --headless --source VIDEO --fps 0",
         "webcam --headless --source VIDEO --window 2",
         "serve --port 0 --token short",

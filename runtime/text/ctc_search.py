@@ -64,24 +64,30 @@ class BeamSearch:
             self._step(list(zip(*choices, strict=True)), *span)
 
     def _step(self, choices: list[tuple[int, float, float]], start: float, end: float) -> None:
-        merged: dict[tuple[int, int], list[Any]] = {}
+        # A hypothesis is a text, and whether a blank follows it. Its key is the text's hash, inverted after a blank.
+        merged: dict[int, list[Any]] = {}
         for score, text, last, spelling in self._beam:
+            shifted = text * MULTIPLIER % MODULUS
             for label, chance, log_chance in choices:
-                appends = label != BLANK and label != last
-                key = ((text * MULTIPLIER + label) % MODULUS if appends else text, label)
-                total = score + log_chance
-                if (equal := merged.get(key)) is None:
-                    merged[key] = [total, key, spelling, appends, chance]
-                else:  # The beam is sorted, so the first path is the likeliest, and its timing stays.
-                    equal[0] += log1p(exp(total - equal[0]))
+                key = ~text if label == BLANK else text if label == last else shifted + label
+                if (
+                    key in merged
+                ):  # The beam is sorted, so the first path is the likeliest, and its timing stays.
+                    equal = merged[key]
+                    equal[0] += log1p(exp(score + log_chance - equal[0]))
+                else:
+                    merged[key] = [score + log_chance, key, label, last, spelling, chance]
         survivors = sorted(merged.values(), key=itemgetter(0), reverse=True)[: self._width]
+        best = survivors[0][0]
         self._beam = []
-        for total, (text, label), spelling, appends, chance in survivors:
-            if appends:
-                spelling = (spelling, spelling[1] + 1, label, start, end, chance)
-            elif label != BLANK:
+        for total, key, label, last, spelling, chance in survivors:
+            if label == BLANK:
+                key = ~key
+            elif label == last:
                 spelling = (spelling[0], spelling[1], label, spelling[3], end, max(chance, spelling[5]))
-            self._beam.append((total - survivors[0][0], text, label, spelling))
+            else:
+                spelling = (spelling, spelling[1] + 1, label, start, end, chance)
+            self._beam.append((total - best, key, label, spelling))
 
     def settled(self) -> int:
         """How many leading letters all the readings share. Every later reading extends one of these."""

@@ -11,7 +11,10 @@ from signrt.runtime.backends.cuda.driver import find_gpu
 from signrt.runtime.host import installed_versions, usable_cores
 
 MEGABYTE = 1e6
-PACKAGES = r"signrt|torch|keras|numpy|av|numba|openvino|cuda-bindings|(onnxruntime|opencv|tensorflow).*|tensorrt(-rtx)?(-cu\d+)?"
+PACKAGES = (
+    r"signrt|torch|keras|numpy|av|numba|openvino|cuda-bindings|"
+    r"(onnxruntime|opencv|tensorflow).*|tensorrt(-rtx)?(-cu\d+)?"
+)
 
 
 def describe_machine(gpu: int | None) -> dict[str, str]:

@@ -142,7 +142,10 @@ def test_synthetic_clips_never_skip_the_flow():
 @pytest.mark.parametrize(
     ("kind", "names"),
     [
-        ("cpu", "onnxruntime fp32, torch fp32, onnxruntime int8"),
+        (
+            "cpu",
+            "onnxruntime fp32, openvino fp32, torch fp32, onnxruntime int8, openvino bf16, openvino int8",
+        ),
         ("gpu", "tensorrt fp16, torch fp16, onnxruntime fp16, tensorrt fp32, torch fp32, onnxruntime fp32"),
     ],
 )

@@ -17,9 +17,11 @@ from signrt.runtime.apps.archive.inputs import expand_inputs
 from signrt.runtime.apps.archive.ray_connection import connected_ray
 from signrt.runtime.apps.archive.results import ResultsFile, describe_run
 from signrt.runtime.errors import OptionError
+from signrt.runtime.model.family import FIXED_CHUNK_SIZES
 from signrt.runtime.results import UnreadableSource
 from tests.helpers.support import SIGNRT, run_process, write_video
 
+ENGINES = len(FIXED_CHUNK_SIZES) + 1  # A backbone for each size of chunk, and the step.
 ON_RAY = ["--ray", "local", "--threads", "1", "--device", "cpu"]
 
 
@@ -290,7 +292,7 @@ def test_engines_built_on_one_node_serve_another(simulate, tiny, clip, monkeypat
     simulate(rtx=False)
     job = worker.Job(graphs, {}, "auto", "cuda", "fp16", None, 1, False)
     job.engines[worker.engine_kind()] = worker.build_engines(job)
-    for node, machine, builds in [("second", {}, 0), ("third", {"name": "Another card"}, 4)]:
+    for node, machine, builds in [("second", {}, 0), ("third", {"name": "Another card"}, ENGINES)]:
         monkeypatch.setenv("SIGNRT_CACHE", str(tmp_path / node))
         simulation = simulate(rtx=False, **machine)
         ((index, result),) = worker.Worker().transcribe(job, [(7, clip[:3])], Settings())
@@ -322,4 +324,4 @@ print(json.dumps([cluster.description, results[1].probabilities.tolist()]))
     description, probabilities = json.loads(outcome.succeeded().out)
     assert description == "Ray: 2 x tensorrt on cuda:0 (Simulated RTX), fp16" + remark
     assert abs(oracle.probabilities(clip) - probabilities).max() < 1e-2
-    assert len(list(tmp_path.glob("bundles/*/*.engine"))) == 4
+    assert len(list(tmp_path.glob("bundles/*/*.engine"))) == ENGINES

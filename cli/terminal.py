@@ -68,7 +68,8 @@ def report_error(message: str) -> int:
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     """Print a table on standard output. Each row has one cell for each name in `header`."""
-    table = Table(*header, title=Text(title), title_justify="left")
+    is_wide = len(header) > 6  # Full padding would not leave room for the cells in 80 columns.
+    table = Table(*header, title=Text(title), title_justify="left", collapse_padding=is_wide)
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     # In a file or a pipe, nothing is gained by folding cells to 80 columns.

@@ -64,14 +64,15 @@ def _with_spread(row: Row) -> str:
 
 def _summary_table(report: Report) -> TextTable:
     figures = summary.standings(report)
+    # The headings are narrow so that the table fits a terminal of 80 columns.
     columns = [
         ("Subject", [one.label for one in figures]),
-        ("Files, FPS", [_with_spread(one.files) for one in figures]),
-        ("To baseline", [_format_ratio(one.files.ratio) for one in figures]),
-        ("To best peer", [_format_ratio(one.files.details.get(TO_BEST_PEER)) for one in figures]),
-        ("Live, FPS", [_with_spread(one.live) for one in figures]),
-        ("Lag, ms", [format_number(one.lag.value) for one in figures]),
-        ("Off FP32 by", [_format_difference(one.files.details.get(FROM_FP32)) for one in figures]),
+        ("Files,\nFPS", [_with_spread(one.files) for one in figures]),
+        ("To\nbase", [_format_ratio(one.files.ratio) for one in figures]),
+        ("To\nbest\npeer", [_format_ratio(one.files.details.get(TO_BEST_PEER)) for one in figures]),
+        ("Live,\nFPS", [_with_spread(one.live) for one in figures]),
+        ("Lag,\nms", [format_number(one.lag.value) for one in figures]),
+        ("Off\nFP32\nby", [_format_difference(one.files.details.get(FROM_FP32)) for one in figures]),
     ]
     filled = {name: cells for name, cells in columns if any(cells)}
     title = f"{report.protocol['model']}, on {report.machine['device']}"
@@ -79,7 +80,7 @@ def _summary_table(report: Report) -> TextTable:
 
 
 def _format_difference(difference: float | None) -> str:
-    return "" if difference is None else "<0.0001" if difference < 1e-4 else f"{difference:.2g}"
+    return "" if difference is None else "<0.001" if difference < 1e-3 else f"{difference:.3f}"
 
 
 def report_notes(report: Report) -> list[str]:

@@ -138,7 +138,7 @@ def test_the_default_run(signrt, no_gpu, monkeypatch, tmp_path):
     before = torch.get_num_threads()
     saving = ["-o", tmp_path / "a.json", "-o", tmp_path / "a.md"]
     out = signrt("bench", "--architecture", "v1-18", "--size", SIZE, "--threads", 1, *saving).succeeded().out
-    assert out.index("Files, FPS") < out.index("Set-up") < out.index(BUSY)
+    assert out.index("Files,") < out.index("Set-up") < out.index(BUSY)
     assert (set(threads), torch.get_num_threads()) == ({1}, before)
     rows = Report.read(tmp_path / "a.json").rows
     assert {(row.suite, row.samples) for row in rows} == {(SUITE, 3)}

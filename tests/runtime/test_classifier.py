@@ -15,11 +15,11 @@ every_family = pytest.mark.parametrize("family", CLASSIFIERS)
 
 
 @every_family
-@pytest.mark.parametrize("backend", ["onnxruntime", "tensorrt"])
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino", "tensorrt"])
 def test_a_sliding_window_equals_the_source_framework(family, backend, small, simulate):
     driver = simulate(seed=len(family), capability=89).driver
     checkpoint = small[family]
-    device = "cpu" if backend == "onnxruntime" else "cuda"
+    device = "cuda" if backend == "tensorrt" else "cpu"
     span = checkpoint.info.span
     frames = synthetic_signing(checkpoint.info, span + 3)
     with Classifier(checkpoint, backend=backend, device=device) as classifier:

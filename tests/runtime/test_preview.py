@@ -43,7 +43,9 @@ def check_previews(recognizer, clip, ends, tolerance, options=KEEP):
 
 
 @pytest.mark.parametrize(
-    ("backend", "window"), [("onnxruntime", None), ("onnxruntime", 5), ("torch", None)], ids=str
+    ("backend", "window"),
+    [("onnxruntime", None), ("onnxruntime", 5), ("openvino", None), ("openvino", 5), ("torch", None)],
+    ids=str,
 )
 @pytest.mark.parametrize("generation", GENERATIONS)
 def test_a_preview_on_the_cpu(tiny_checkpoint, clip, generation, backend, window):

@@ -24,7 +24,9 @@ def test_auto_without_a_gpu_is_the_cpu_and_says_only_that(no_gpu, signrt, bundle
         ("--backend onnxruntime --precision fp16", "would compute an fp16 graph in fp32"),
         ("--backend torch", "needs the checkpoint"),
         ("--precision int8", "--calibrate"),
-        ("--precision int8 --backend torch", "only with ONNX Runtime on the CPU"),
+        ("--precision int8 --backend torch", "only with ONNX Runtime on the CPU or OpenVINO on the CPU"),
+        ("--precision bf16 --backend onnxruntime", "only with OpenVINO on the CPU"),
+        ("--precision bf16 --device cuda", "only with OpenVINO on the CPU"),
         ("--window 43", "1 to 41"),
     ],
 )
@@ -70,6 +72,7 @@ def test_a_cuda_provider_that_falls_back_to_the_cpu_is_refused(simulate, monkeyp
 
 def test_torch_serves_when_onnx_runtime_is_missing(no_gpu, monkeypatch, tiny, caplog):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    monkeypatch.setitem(sys.modules, "openvino", None)
     with Recognizer(tiny) as recognizer:
         assert recognizer.description == "torch on cpu, fp32"
     assert "`cpu`" in caplog.text

@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from copy import copy
 from dataclasses import replace
@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from signrt.runtime.arrays import Values
 from signrt.runtime.backends import probe_graph
 from signrt.runtime.backends.contract import (
     AnswerSource,
@@ -23,6 +24,7 @@ from signrt.runtime.backends.contract import (
     unpadded_inputs,
 )
 from signrt.runtime.backends.cuda.driver import find_gpu
+from signrt.runtime.backends.winograd.switch import WinogradSwitch
 from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.errors import BackendError
 from signrt.runtime.host import usable_cores
@@ -80,8 +82,8 @@ def _reported() -> Iterator[None]:
         raise BackendError(f"ONNX Runtime failed: {error}") from error
 
 
-def open_session(ort: Any, path: Path, config: BackendConfig) -> Any:
-    """An InferenceSession for one graph, on the configured device or not at all."""
+def open_session(ort: Any, graph: Path | bytes, config: BackendConfig) -> Any:
+    """An InferenceSession for one graph, from its path or its bytes, on the configured device or not at all."""
     if config.gpu is not None:
         with redirect_stdout(sys.stderr):  # It prints its remarks, which must not mix with a transcript.
             ort.preload_dlls()
@@ -98,8 +100,9 @@ def open_session(ort: Any, path: Path, config: BackendConfig) -> Any:
         "cudnn_conv_algo_search": "HEURISTIC",  # The default search makes each session's first run slow.
     }
     providers = [CPU_PROVIDER] if config.gpu is None else [(CUDA_PROVIDER, cuda)]
+    source = graph if isinstance(graph, bytes) else str(graph)
     with _reported():
-        session = ort.InferenceSession(str(path), options, providers, enable_fallback=False)
+        session = ort.InferenceSession(source, options, providers, enable_fallback=False)
     session.disable_fallback()
     if config.gpu is not None and CUDA_PROVIDER not in session.get_providers():
         raise BackendError(
@@ -161,6 +164,16 @@ class OnnxRuntimeBackend:
         with_sessions = self.layouts[-1:] if config.gpu is None else self.layouts
         self._backbones = {layout: open_session(ort, backbone_path, config) for layout in with_sessions}
         self.step = open_session(ort, bundle.checked_path(step), replace(config, threads=1))
+        self._config = config
+        self._weights: Mapping[str, Values] = {}
+        self.winograd: WinogradSwitch[OnnxRuntimeBackend] = WinogradSwitch(bundle, config)
+
+    def with_backbone(self, graph: bytes, weights: Mapping[str, Values]) -> "OnnxRuntimeBackend":
+        """A twin on the CPU that runs this ONNX graph as its backbone, with `weights` as further inputs."""
+        twin = copy(self)
+        twin._backbones = {self.layouts[-1]: open_session(self.ort, graph, self._config)}
+        twin._weights = weights
+        return twin
 
     def new_stream_state(self) -> "OnnxRuntimeState":
         """The state for a sequence that has had no frames yet."""
@@ -169,12 +182,13 @@ class OnnxRuntimeBackend:
     def session_and_inputs(self, chunk: Chunk) -> tuple[Any, dict[str, NDArray[Any]]]:
         """The backbone session that takes this chunk, and the frames and tables to give it."""
         if self.device[0] == "cpu":
-            return self._backbones[self.layouts[-1]], unpadded_inputs(chunk, self.info)
+            return self._backbones[self.layouts[-1]], {**unpadded_inputs(chunk, self.info), **self._weights}
         layout = next(layout for layout in self.layouts if layout.holds(chunk.plan))
         return self._backbones[layout], _padded_inputs(chunk, self._layout_tensors[layout])
 
     def close(self) -> None:
         """Drop the sessions."""
+        self.winograd.close()
         self._backbones = {}
         self.step = None
 
@@ -212,7 +226,7 @@ class OnnxRuntimeState:
         return copy(self)
 
     def _encode(self, chunk: Chunk) -> Any:
-        backend = self._backend
+        backend = self._backend.winograd.choose(self._backend, chunk)
         session, inputs = backend.session_and_inputs(chunk)
         binding = session.io_binding()
         for name, array in inputs.items():

@@ -25,12 +25,20 @@ class WholeBackbone:
         signature: Its inputs and outputs.
         info: The model.
         config: The precision and threads to use.
+        weights: The arrays for any inputs that the graph has after those of the signature.
     """
 
     def __init__(
-        self, ov: Any, graph: Any, signature: Signature, info: ModelInfo, config: BackendConfig
+        self,
+        ov: Any,
+        graph: Any,
+        signature: Signature,
+        info: ModelInfo,
+        config: BackendConfig,
+        weights: Sequence[NDArray[Any]] = (),
     ) -> None:
         self._info = info
+        self._weights = weights
         self._names = [spec.name for spec in signature.inputs]
         self._output_names = [spec.name for spec in signature.outputs]
         self._graph = CompiledGraph(ov, graph, config.precision, config.threads)
@@ -38,7 +46,7 @@ class WholeBackbone:
     def run(self, chunk: Chunk, state: State) -> tuple[Frames, State]:
         """The features of each frame that leaves the backbone, and the state for the next chunk."""
         inputs = unpadded_inputs(chunk, self._info) | {name: np.asarray(kept) for name, kept in state.items()}
-        results = self._graph.run([inputs[name] for name in self._names])
+        results = self._graph.run([*(inputs[name] for name in self._names), *self._weights])
         outputs = {name: list(array) for name, array in zip(self._output_names, results, strict=True)}
         return outputs["features"], {name: outputs[NEXT + name] for name in state}
 

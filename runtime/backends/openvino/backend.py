@@ -1,11 +1,12 @@
 """Runs a bundle's graphs in OpenVINO."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
 from typing import Any
 
 import numpy as np
 
+from signrt.runtime.arrays import Values
 from signrt.runtime.backends import probe_graph
 from signrt.runtime.backends.contract import (
     AnswerSource,
@@ -22,6 +23,7 @@ from signrt.runtime.backends.openvino.api import (
     reported,
 )
 from signrt.runtime.backends.openvino.backbones import Frames, StagedBackbone, State, WholeBackbone
+from signrt.runtime.backends.winograd.switch import WinogradSwitch
 from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.errors import BackendError
 from signrt.runtime.model.family import SpellerFamily
@@ -90,6 +92,20 @@ class OpenVinoBackend:
             # The step's memory sums over a whole clip, so it is never rounded to BF16.
             CompiledGraph(ov, step_graph, "fp32", threads=1),
         )
+        self._ov = ov
+        self._config = config
+        self._backbone_signature = backbone.signature
+        self.winograd: WinogradSwitch[OpenVinoBackend] = WinogradSwitch(bundle, config)
+
+    def with_backbone(self, graph: bytes, weights: Mapping[str, Values]) -> "OpenVinoBackend":
+        """A twin that runs this ONNX graph as its backbone, whole, with `weights` as further inputs."""
+        model = read_graph(self._ov, graph)
+        backbone = WholeBackbone(
+            self._ov, model, self._backbone_signature, self.info, self._config, list(weights.values())
+        )
+        twin = copy(self)
+        twin.graphs = twin.graphs and (backbone, twin.graphs[1])
+        return twin
 
     def new_stream_state(self) -> "OpenVinoState":
         """The state for a sequence that has had no frames yet."""
@@ -97,6 +113,7 @@ class OpenVinoBackend:
 
     def close(self) -> None:
         """Drop the compiled graphs."""
+        self.winograd.close()
         self.graphs = None
 
 
@@ -110,7 +127,7 @@ class OpenVinoState:
 
     def submit(self, chunk: Chunk) -> Callable[[], Scores]:
         """Compute a chunk now. The function returned gives its scores."""
-        graphs = self._backend.graphs
+        graphs = self._backend.winograd.choose(self._backend, chunk).graphs
         if graphs is None:
             raise BackendError("The model has been closed.")
         backbone, step = graphs

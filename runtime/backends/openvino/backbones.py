@@ -61,7 +61,8 @@ class StagedBackbone:
             (CompiledGraph(ov, stage.graph, config.precision, config.threads), stage.taps, stage.outputs)
             for stage in cut_into_stages(ov, graph, signature, info.temporal_depths)
         ]
-        self._zero_frames = {spec.name: np.zeros(spec.shape[1:], spec.dtype) for spec in signature.state}
+        state = (spec.fixed(config.layouts(info)[0].dimensions) for spec in signature.state)
+        self._zero_frames = {tensor.name: np.zeros(tensor.shape[1:], tensor.dtype) for tensor in state}
 
     def run(self, chunk: Chunk, state: State) -> tuple[Frames, State]:
         """The features of each frame that leaves the backbone, and the state for the next chunk."""

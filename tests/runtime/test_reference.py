@@ -102,7 +102,7 @@ def test_tensorrt_back_end_under_simulation(simulate, signrt, published, hand, e
 def test_the_second_generation_compiles(tensorrt_rtx, signrt, published, tmp_path):
     bundle = prepare(published("v2-medium")).bundle()
     engines = signrt("build", "-m", bundle.folder, "--target", "sm75", "-o", tmp_path).succeeded().out.split()
-    assert [Path(engine).stat().st_size > 1e6 for engine in engines] == [True] * 4
+    assert [Path(engine).stat().st_size > 1e6 for engine in engines] == [True] * 8
 
 
 def test_priors(hand, expected):

@@ -43,7 +43,7 @@ def test_clips_and_streams_keep_their_shapes(generation, cuda, tiny_checkpoint, 
     reference = Reference(checkpoint)
     for transcript, frames in zip(transcripts, [*clips, clips[-1]], strict=True):
         assert_close(transcript.probabilities, reference.probabilities(frames), 1e-4)
-    assert_each_session_kept_one_shape(cuda, backbones=3)
+    assert_each_session_kept_one_shape(cuda, backbones=7)
     uploaded = {name.partition("_")[0] for session in cuda.sessions for name in session.uploaded}
     assert uploaded == {"frames", "taps", "keep", "prior"}  # State and features stay on the device.
 

@@ -74,14 +74,14 @@ def test_frames_cost_no_allocation_no_enqueue_and_one_wait_a_chunk(simulate, bun
         recognizer.transcribe(clip[:1])
         simulation.driver.calls.clear()
         simulation.calls.clear()
-        recognizer.transcribe(np.concatenate([clip, clip])[:64])
+        recognizer.transcribe(np.concatenate([clip] * 3)[:96])
         calls = simulation.driver.calls
         assert (
             not {"cuMemAlloc", "cuMemHostAlloc", "cuStreamSynchronize", "cuStreamBeginCapture"} & calls.keys()
         )
         assert not simulation.calls
         assert calls["cuEventSynchronize"] == 3  # Two chunks, and the look-ahead's tail.
-        assert calls["cuGraphLaunch"] == 3 + 64
+        assert calls["cuGraphLaunch"] == 3 + 96
 
 
 def test_streams_on_many_threads_keep_their_own_state(simulate, bundle, oracle, clip):
@@ -208,7 +208,7 @@ def test_the_environment_names_the_library_the_gpu_and_each_engine(simulate, bun
 
 def test_compiled_kernels_are_kept(simulate, bundle, monkeypatch, tmp_path):
     monkeypatch.setenv("SIGNRT_CACHE", str(tmp_path / "cache"))
-    for loads in (0, 4):
+    for loads in (0, 8):
         simulation = simulate()
         Recognizer(bundle).close()
         assert simulation.calls["deserialize"] == loads

@@ -74,7 +74,7 @@ def test_backbones_share_activation_memory_and_the_step_has_its_own(rtx, simulat
         scratch_addresses = [
             x._scratch[0] for x in simulation.live if isinstance(x, tensorrt.IExecutionContext)
         ]
-    assert sorted(map(scratch_addresses.count, set(scratch_addresses))) == [1, 3]
+    assert sorted(map(scratch_addresses.count, set(scratch_addresses))) == [1, 7]
 
 
 def test_kernels_that_cannot_be_saved_do_not_stop_the_start(simulate, bundle, caplog):

@@ -163,7 +163,9 @@ class DeviceOptions:
     backend: Annotated[str, Option(help="auto takes the first that works."), AutoOr(BACKENDS.keys)] = "auto"
     device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto"
     precision: Annotated[
-        str, Option(help="auto is fp16 on a GPU and fp32 on the CPU."), AutoOr(all_precisions)
+        str,
+        Option(help="auto is fp16 on a GPU and fp32 on the CPU; bf16 and int8 are for CPUs."),
+        AutoOr(all_precisions),
     ] = "auto"
 
     def __post_init__(self) -> None:

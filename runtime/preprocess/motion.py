@@ -105,5 +105,5 @@ class MotionPrior:
         total *= 255
         side = len(self._no_motion)
         # Halving averages each four pixels, so the frames can be stacked into one picture.
-        stacked = total.astype(np.uint8).reshape(count * 2 * side, 2 * side)
+        stacked: Any = total.astype(np.uint8).reshape(count * 2 * side, 2 * side)
         return np.asarray(cv2.resize(stacked, (side, count * side))).reshape(count, side, side)

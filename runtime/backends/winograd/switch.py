@@ -10,6 +10,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from signrt.runtime.arrays import Values
 from signrt.runtime.backends.contract import Backend, BackendConfig, Chunk
 from signrt.runtime.backends.self_check import check_backend
+from signrt.runtime.backends.winograd.answers import AnswersForTwin
 from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.errors import SignrtError
 from signrt.runtime.model.family import SpellerFamily
@@ -59,7 +60,6 @@ class WinogradSwitch(Generic[Rewritable]):
         self._may_build = (
             (config.gpu, config.precision, config.window) == (None, "fp32", None)
             and isinstance(bundle.family, SpellerFamily)
-            and bundle.find_answers("fp32") is not None
             and os.environ.get("SIGNRT_WINOGRAD") != "0"
         )
 
@@ -94,7 +94,7 @@ class WinogradSwitch(Generic[Rewritable]):
             twin = backend.with_backbone(*rewritten)
             twin.winograd = copy(self)  # This copy has no twin and builds none.
             twin.environment = backend.environment | {"convolutions": "winograd"}  # It has a pass of its own.
-            check_backend(twin, self._config, self._bundle)
+            check_backend(twin, self._config, AnswersForTwin(self._bundle, backend))
         except (SignrtError, ImportError, MemoryError, OSError) as error:
             log.warning("Not using Winograd's method, so files will take longer: %s", error)
             return None

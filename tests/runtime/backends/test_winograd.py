@@ -1,5 +1,6 @@
 """Winograd's method gives what the convolutions give, and is built only when it will be repaid."""
 
+import json
 import sys
 
 import numpy as np
@@ -139,7 +140,23 @@ def test_a_graph_that_misses_the_known_answers_is_not_used(
         assert_close(recognizer.transcribe(clip, KEEP).probabilities, oracle.probabilities(clip), 1e-3)
     assert len(builds) == 1
     assert "failed the model's known answers" in caplog.text
-    caplog.clear()
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_without_known_answers_the_direct_graph_is_the_judge(
+    sign, bundle, clip, oracle, builds, monkeypatch, caplog
+):
+    path = bundle / "manifest.json"
+    manifest = json.loads(path.read_text())
+    del manifest["answers"]
+    path.unlink()  # It is a link to the file that other tests read.
+    path.write_text(json.dumps(manifest))
+    right_weights = Tiling.weights
+    monkeypatch.setattr(Tiling, "weights", lambda tiling, kernels: sign * right_weights(tiling, kernels))
+    with Recognizer(bundle, device="cpu") as recognizer:
+        assert_close(recognizer.transcribe(clip, KEEP).probabilities, oracle.probabilities(clip), 1e-3)
+    assert len(builds) == 1
+    assert ("Not using Winograd's method" in caplog.text) == (sign < 0)
 
 
 def test_an_install_without_onnx_goes_on(bundle, clip, builds, monkeypatch, caplog):
@@ -148,4 +165,3 @@ def test_an_install_without_onnx_goes_on(bundle, clip, builds, monkeypatch, capl
     with Recognizer(bundle, device="cpu") as recognizer:
         assert len(recognizer.transcribe(clip, KEEP).probabilities) == len(clip)
     assert caplog.text.count("Not using Winograd's method") == 1
-    caplog.clear()

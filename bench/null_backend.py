@@ -93,6 +93,6 @@ class NullBackend:
         """Do nothing, as there is no memory to release."""
 
 
-def null_recognizer(info: ModelInfo) -> Recognizer:
+def null_recognizer(info: ModelInfo, threads: int | None = None) -> Recognizer:
     """A recognizer with the whole pipeline for this model, and a `NullBackend` in place of the model."""
-    return Recognizer(OpenedBackend("idle", "none", NullBackend(info)), allow_untrained=True)
+    return Recognizer(OpenedBackend("idle", "none", NullBackend(info)), threads=threads, allow_untrained=True)

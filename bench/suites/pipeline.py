@@ -30,7 +30,7 @@ VIDEO_SIZES = ((224, 224), (1920, 1080))
 
 def run(session: BenchSession) -> list[Row]:
     """Frames a second with no model: from memory, against optical flow alone, and from video files."""
-    with null_recognizer(session.info) as recognizer:
+    with null_recognizer(session.info, session.options.threads) as recognizer:
         rows = _in_memory(session, recognizer)
         if importlib.util.find_spec("av") is None:
             session.note("No figures for video files: PyAV is not installed.")

@@ -28,6 +28,7 @@ from signrt.runtime.backends.contract import Backend
 from signrt.runtime.backends.cuda.driver import NoGpuError, find_gpu
 from signrt.runtime.backends.registry import BACKENDS, DeviceKind, backends_for
 from signrt.runtime.bundle.bundle import Bundle
+from signrt.runtime.backends.winograd.switch import FRAMES_BEFORE_BUILDING
 from signrt.runtime.errors import BackendError, InputError, OptionError
 from signrt.runtime.media.opening import load_squares
 from signrt.runtime.model.info import ModelInfo
@@ -43,7 +44,10 @@ CLIP_LENGTHS = (5, 8, 10, 11, 13, 15, 16, 18, 20, 22, 23, 26, 28, 30, 34, 38, 42
 SAMPLED_CLIPS = (1, 9)
 MAX_ROUNDS = 5
 MIN_ROUNDS = 3
-WARM_UP_FRAMES = 100  # Enough for a back end to make what it makes only once it is given long inputs.
+WARM_UP_FRAMES = 48
+FP32_WARM_UP_FRAMES = (
+    FRAMES_BEFORE_BUILDING + 32
+)  # On the CPU, FP32 reaches its speed on files only after these.
 BASELINE_WINDOW = 13
 KEEP_PROBABILITIES = Settings(keep_probabilities=True)
 
@@ -304,7 +308,8 @@ class BenchSession(ExitStack):
         contenders = self.contenders
         log.info("Warming up")
         for loaded in contenders:
-            loaded.recognizer.transcribe(self.frames(WARM_UP_FRAMES))
+            is_fp32 = loaded.contender.precision == "fp32"
+            loaded.recognizer.transcribe(self.frames(FP32_WARM_UP_FRAMES if is_fp32 else WARM_UP_FRAMES))
         return contenders
 
     def take_turns(

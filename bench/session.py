@@ -209,7 +209,9 @@ class BenchSession(ExitStack):
             return [synthetic_clip(CLIP_LENGTHS[index], size, seed=index) for index in chosen]
         by_length = sorted(self.options.dataset.clips, key=lambda clip: clip.frames)
         clips = [by_length[int((index + 0.5) * len(by_length) / len(CLIP_LENGTHS))] for index in chosen]
-        return [load_squares(clip.source(), Settings(), size, clip.frames)[1] for clip in clips]
+        return [
+            load_squares(clip.source, Settings(), size, clip.frames or max(CLIP_LENGTHS))[1] for clip in clips
+        ]
 
     def frames(self, count: int | None = None) -> Iterable[Pixels]:
         """The clips' frames, [size, size, 3], over and over: `count` of them, or without end for None."""

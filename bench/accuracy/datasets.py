@@ -1,16 +1,17 @@
-"""ChicagoFSWild and FSboard: labelled clips, and where their frames are."""
+"""Labelled clips, and where their frames are: a user's own, ChicagoFSWild's and FSboard's."""
 
 import importlib
 import logging
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from signrt.bench.accuracy.lists import ListedClip, read_chicago_list, read_fsboard_list
+from signrt.bench.accuracy.own_clips import OwnClip, as_spelled, read_own_list
 from signrt.export.models.mict_ranet.conf import Conf, read_conf
 from signrt.runtime.errors import InputError, OptionError
 from signrt.runtime.files.text import read_json_object
@@ -18,25 +19,27 @@ from signrt.runtime.media.frames import Frame, Source
 from signrt.runtime.settings import DEFAULT_FPS, Box, Crop, check_picture_size
 
 log = logging.getLogger(__name__)
+DEFAULT_SCALE = 2
+KINDS_OF_LIST = "a CSV of videos and labels, a ChicagoFSWild CSV or an FSboard JSON file"
 
 
 @dataclass(frozen=True)
 class LabelledClip:
-    """One clip of a data set.
+    """One clip of ChicagoFSWild or FSboard.
 
     Attributes:
         name: What its list calls it.
         label: The text that is spelled in it.
         frames: How many frames it has.
         location: A folder of JPEGs, or an HDF5 file of them.
-        crop: The part of each picture that the model sees. None leaves that to the settings.
+        crop: The part of each picture that the model sees.
     """
 
     name: str
     label: str
     frames: int
     location: Path
-    crop: Crop | None
+    crop: Crop
 
     def jpegs(self) -> Iterator[tuple[bytes, str]]:
         """Yield each frame's encoded bytes, and what an error message should call that frame."""
@@ -72,50 +75,80 @@ class Dataset:
     Attributes:
         path: The file that lists them.
         clips: In the list's order.
-        left_out: How many more it lists, whose labels are not only letters and spaces.
+        left_out: How many more it lists, whose labels cannot be scored.
     """
 
     path: Path
-    clips: list[LabelledClip]
+    clips: Sequence[LabelledClip | OwnClip]
     left_out: int = 0
 
-    def labels(self, alphabet: Sequence[str]) -> list[str]:
-        """Each clip's label in the letter case of a model's `alphabet`. Any other character is an InputError."""
+    def in_alphabet(self, alphabet: Sequence[str]) -> "Dataset":
+        """The clips that a model with this `alphabet` can be scored on, with their labels as it would read them.
+
+        A user's clip whose label has a character that the model cannot read is left out, and logged. In a
+        published data set that is an InputError, since the score would not compare with others.
+        """
         known = set(alphabet)
-        labels = [
-            "".join(char if char in known else char.swapcase() for char in clip.label) for clip in self.clips
-        ]
-        for clip, label in zip(self.clips, labels, strict=True):
-            if unknown := [char for char in label if char not in known]:
-                raise InputError(
-                    f"{self.path}: the label {clip.label!r} of {clip.name} has {unknown[0].swapcase()!r}, "
-                    "which is not in the model's alphabet."
-                )
-        return labels
+        kept = []
+        for clip in self.clips:
+            if isinstance(clip, OwnClip):
+                label = as_spelled(clip.label, known)
+            else:
+                label = "".join(char if char in known else char.swapcase() for char in clip.label)
+            unknown = [char.swapcase() for char in label if char not in known]
+            if not unknown:
+                kept.append(replace(clip, label=label))
+                continue
+            shown = unknown[0] if unknown[0] in clip.label else unknown[0].swapcase()
+            fault = (
+                f"the label {clip.label!r} of {clip.name} has {shown!r}, which is not in the model's alphabet"
+            )
+            if not isinstance(clip, OwnClip):
+                raise InputError(f"{self.path}: {fault}.")
+            log.warning("Leaving out a clip: %s.", fault)
+        if not kept:
+            raise InputError(f"{self.path} has no label that the model's alphabet can spell.")
+        return Dataset(self.path, kept, self.left_out + len(self.clips) - len(kept))
 
 
 def open_dataset(
-    path: Path, root: Path | None = None, boxes: Path | None = None, scale: int = 2, partition: str = "test"
+    path: Path,
+    root: Path | None = None,
+    boxes: Path | None = None,
+    scale: int = DEFAULT_SCALE,
+    partition: str = "test",
+    crop: Crop = "auto",
 ) -> Dataset:
     """Read a data set's list, and check that the files of its clips exist.
 
     Args:
-        path: A ChicagoFSWild CSV, a folder that has `PARTITION.csv`, or an FSboard JSON file.
+        path: A CSV of videos and labels, a ChicagoFSWild CSV, a folder that has `PARTITION.csv`, or an FSboard
+            JSON file.
         root: The folder of clips. None looks beside the list.
         boxes: ChicagoFSWild's file of the squares to crop. None looks beside the list.
         scale: Which of each clip's squares to crop, from 1 to 4.
         partition: "train", "dev" or "test".
+        crop: What to crop from a published data set's frames. "auto" is what its author crops. A user's own
+            clips follow the settings that they are read with.
 
     Raises:
         InputError: A file is missing or damaged. The message names it.
     """
     path = path / f"{partition}.csv" if path.is_dir() else path
     if not path.is_file():
-        raise InputError(f"{path} does not exist; expected a ChicagoFSWild CSV or an FSboard JSON file.")
-    root = root or (path.parent / "frames" if (path.parent / "frames").is_dir() else path.parent)
-    root = root.absolute()  # Ray's workers have another working folder.
-    is_fsboard = path.suffix.lower() == ".json"
-    dataset = _fsboard(path, root) if is_fsboard else _chicago(path, root, boxes, scale, partition)
+        raise InputError(f"{path} does not exist; expected {KINDS_OF_LIST}.")
+    folder = (root or path.parent).absolute()  # Ray's workers have another working folder.
+    frames = folder / "frames" if root is None and (folder / "frames").is_dir() else folder
+    if path.suffix.lower() == ".json":
+        dataset = _fsboard(path, frames, "none" if crop == "auto" else crop)
+    elif (own_clips := read_own_list(path, folder)) is not None:
+        if boxes:
+            raise OptionError(f"--boxes goes with ChicagoFSWild's lists. For {path}, use --crop.")
+        if _boxes_beside(path).is_file():
+            log.warning("%s is not used: it goes with a list in the author's form.", _boxes_beside(path))
+        dataset = Dataset(path, own_clips)
+    else:
+        dataset = _chicago(path, frames, boxes, scale, partition, crop)
     if not dataset.clips:
         raise InputError(f"{path} lists no clips to evaluate.")
     name, count = Counter(clip.name for clip in dataset.clips).most_common(1)[0]
@@ -125,17 +158,29 @@ def open_dataset(
 
 
 def find_dataset(
-    path: Path | None, conf: Path | None, root: Path | None, boxes: Path | None, scale: int, partition: str
+    path: Path | None,
+    conf: Path | None,
+    root: Path | None,
+    boxes: Path | None,
+    scale: int,
+    partition: str,
+    crop: Crop,
 ) -> Dataset:
     """Open the data set at `path` or, if there is none, the one that the author's `conf` file names.
 
     The other arguments are those of `open_dataset`, and win over what `conf` says.
     """
+    if crop != "auto" and (boxes or scale != DEFAULT_SCALE):
+        raise OptionError(f"--crop and {'--boxes' if boxes else '--scale'} both choose the square. Give one.")
     named = read_conf(conf) if conf and path is None else Conf()
     path = path or named.dataset
     if path is None:
-        raise OptionError("Name a data set: a ChicagoFSWild CSV or an FSboard JSON file.")
-    return open_dataset(path, root or named.frames, boxes or named.boxes, scale, partition)
+        raise OptionError(f"Name a data set: {KINDS_OF_LIST}.")
+    return open_dataset(path, root or named.frames, boxes or named.boxes, scale, partition, crop)
+
+
+def _boxes_beside(path: Path) -> Path:
+    return path.with_name(f"lambda_x_{path.stem}.json")
 
 
 def _frame_name(number: int) -> str:
@@ -149,26 +194,31 @@ def _h5py() -> Any:
         raise InputError("Reading FSboard needs h5py. Install signrt's `bench` extra.") from error
 
 
-def _fsboard(path: Path, root: Path) -> Dataset:
+def _fsboard(path: Path, root: Path, crop: Crop) -> Dataset:
     entries = read_fsboard_list(path)
     counted = [entry for entry in entries if entry.label.isascii() and entry.label.replace(" ", "").isalpha()]
-    clips = [LabelledClip(*entry, root / f"{entry.name}.h5", "none") for entry in counted]
+    clips = [LabelledClip(*entry, root / f"{entry.name}.h5", crop) for entry in counted]
     for clip in clips:
         if not clip.location.is_file():
             raise InputError(f"{clip.location} is missing. If the clips are elsewhere, give --frames.")
     return Dataset(path, clips, len(entries) - len(counted))
 
 
-def _chicago(path: Path, root: Path, boxes: Path | None, scale: int, partition: str) -> Dataset:
+def _chicago(path: Path, root: Path, boxes: Path | None, scale: int, partition: str, crop: Crop) -> Dataset:
     entries, from_publisher = read_chicago_list(path, partition)
-    if boxes is None and not from_publisher:
-        boxes = path.with_name(f"lambda_x_{path.stem}.json")
-    if boxes is None:
+    if crop != "auto":
+        boxes = None
+    elif boxes is None and not from_publisher:
+        boxes = _boxes_beside(path)
+    elif boxes is None:
         log.warning(
-            "This list has no boxes, so --crop decides what the model sees. Published figures use boxes."
+            "This list has no boxes, so the model sees the centre square. Published figures use boxes."
         )
-    elif not boxes.is_file():
-        raise InputError(f"{boxes} is missing. Give the file of each clip's square with --boxes.")
+        crop = "centre"
+    if boxes and not boxes.is_file():
+        raise InputError(
+            f"{boxes} is missing. Give the file of each clip's square with --boxes, or one for all with --crop."
+        )
     squares = {} if boxes is None else read_json_object(boxes)
     clips = []
     for entry in entries:
@@ -179,7 +229,7 @@ def _chicago(path: Path, root: Path, boxes: Path | None, scale: int, partition: 
         ):
             raise InputError(f"{folder / missing} is missing. If the frames are elsewhere, give --frames.")
         clips.append(
-            LabelledClip(*entry, folder, None if boxes is None else _square(squares, entry, scale, boxes))
+            LabelledClip(*entry, folder, crop if boxes is None else _square(squares, entry, scale, boxes))
         )
     return Dataset(path, clips)
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
-from signrt.bench.accuracy.datasets import Dataset
+from signrt.bench.accuracy.datasets import Dataset, LabelledClip
 from signrt.bench.accuracy.scoring import Scoreboard
 from signrt.runtime import Recognizer, Settings
 from signrt.runtime.apps.archive.cluster import Cluster
-from signrt.runtime.errors import OptionError
+from signrt.runtime.errors import InputError, OptionError
+from signrt.runtime.media.frames import describe_loss
 from signrt.runtime.media.opening import load_squares
 from signrt.runtime.results import Result, UnreadableSource
 
@@ -37,9 +38,12 @@ def evaluate(
     Returns:
         What `signrt evaluate --format json` prints: the fields of `Scoreboard.to_dict`, the counts of clips and
         frames, the speed, and each clip's text.
+
+    Raises:
+        InputError: A clip is damaged, so that the score would be wrong. The message names it.
     """
+    dataset = dataset.in_alphabet(runner.info.classes)
     clips = dataset.clips
-    labels = dataset.labels(runner.info.classes)
     timed: list[tuple[int, float]] = []  # Frames, and the seconds that they took.
     if not author_clock:
         results = runner.transcribe_each([clip.source for clip in clips], settings, progress)
@@ -49,14 +53,20 @@ def evaluate(
         raise OptionError(CLOCK_NEEDS_ONE_PROCESS)
     board = Scoreboard()
     texts = dict.fromkeys((clip.name for clip in clips), "")
+    frames = 0
     began = perf_counter()
     for index, result in results:
         if isinstance(result, UnreadableSource):
             raise result
-        board.add(labels[index], result.text, result.frames)
-        texts[clips[index].name] = result.text
+        if result.lost_frames:
+            loss = describe_loss(clips[index].name, result.lost_frames)
+            raise InputError(f"{loss} Mend it, or take it out of {dataset.path}.")
+        # `result.text` also has a space at each pause, which the model did not read.
+        text = "".join(letter.char for letter in result.letters)
+        board.add(clips[index].label, text, result.frames)
+        texts[clips[index].name] = text
+        frames += result.frames
         progress(inputs=1)
-    frames = sum(clip.frames for clip in clips)
     if not author_clock:
         timed = [(frames, perf_counter() - began)]
     elif len(timed) > 1:
@@ -83,6 +93,8 @@ def _one_at_a_time(
 ) -> Iterator[Result]:
     on_squares = replace(settings, crop="none", mirror=False)
     for clip in dataset.clips:
+        if not isinstance(clip, LabelledClip):
+            raise OptionError("--author-clock is for ChicagoFSWild and FSboard, not for a list of videos.")
         _, squares = load_squares(clip.source, settings, recognizer.info.input_size, clip.frames)
         began = perf_counter()
         transcript = recognizer.transcribe(squares, on_squares)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from signrt.runtime.errors import InputError
 from signrt.runtime.files.text import read_json_object, read_rows
 
-PUBLISHER_COLUMNS = ("filename", "label_proc", "number_of_frames", "partition")
+PUBLISHER_LABEL_COLUMN = "label_proc"
+PUBLISHER_COLUMNS = ("filename", PUBLISHER_LABEL_COLUMN, "number_of_frames", "partition")
 
 
 class ListedClip(NamedTuple):
@@ -46,7 +47,7 @@ def read_chicago_list(path: Path, partition: str) -> tuple[list[ListedClip], boo
     rows = read_rows(path)
     for position, (_, row) in enumerate(rows):
         header = [cell.strip().lower() for cell in row]
-        if "label_proc" in header:
+        if PUBLISHER_LABEL_COLUMN in header:
             return _publisher_entries(path, header, rows[position + 1 :], partition), True
     entries = []
     for line, row in rows:

@@ -16,7 +16,7 @@ def summary_lines(result: dict[str, Any]) -> list[str]:
         f"Speed: {result['fps']:,.1f} FPS on {result['frames']:,} frames ({result['clock']})",
     ]
     if result["left_out"]:
-        lines.append(f"Left out: {result['left_out']:,} clips whose labels are not only letters and spaces")
+        lines.append(f"Left out: {result['left_out']:,} clips, for the characters in their labels")
     return lines
 
 

@@ -11,9 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from signrt.bench.accuracy.datasets import open_dataset
 from signrt.bench.accuracy.lists import ListedClip, read_chicago_list, read_fsboard_list
+from signrt.bench.accuracy.own_clips import as_spelled
+from signrt.bench.accuracy.scoring import Scoreboard
+from signrt.export.models.mict_ranet.recipe import ALPHABET
 from signrt.runtime import Box, Settings, SignrtError
-from tests.helpers.support import SIZE
+from tests.helpers.support import SIGNRT, SIZE, run_process, write_video
 
 pytestmark = pytest.mark.usefixtures("no_gpu")
 HEADER = (
@@ -57,7 +61,7 @@ def evaluate(signrt, bundle):
 
 
 def texts(recognizer, folder, crop="centre"):
-    return {name: recognizer.transcribe(folder / "frames" / name, Settings(crop=crop)).text for name in CLIPS}
+    return {name: letters_read(recognizer, folder / "frames" / name, crop) for name in CLIPS}
 
 
 def test_the_author_s_list(evaluate, signrt, bundle, chicago, recognizer):
@@ -117,7 +121,7 @@ def test_fsboard(evaluate, signrt, bundle, chicago, clip, recognizer, tmp_path):
         (b"set/a,ab,13", "0013.jpg is missing"),
         (b"set/a,a7,12", "'7', which is not in the model's alphabet"),
         (b"set/a,ab,12\nset/b,c,nine", "line 2"),
-        (b"set/a,ab", "expected clip, label and frame count"),
+        (b"set/a,ab,12\nset/b,c", "expected clip, label and frame count"),
         (b"set/a,ab,12\nset/a,ab,12", "set/a 2 times"),
         (b'set/a,"ab,12\nset/b,c,9', "line 2"),
         (b"\n\n", "no clips"),
@@ -176,3 +180,130 @@ def test_padded_cells_are_not_taken_for_a_label_s_spaces(tmp_path):
     (path := tmp_path / "test.csv").write_text("a, hello,12\nb, ok, 9\n")
     with pytest.raises(SignrtError, match="line 2: the cells are padded"):
         read_chicago_list(path, "test")
+
+
+@pytest.fixture
+def own(chicago, clip):
+    """A video and a folder of frames, beside a `frames` folder that must not draw the search to itself."""
+    write_video(chicago / "my clip.mkv", clip[5:20])
+    return chicago
+
+
+def letters_read(recognizer, path, crop="auto"):
+    return "".join(letter.char for letter in recognizer.transcribe(path, Settings(crop=crop)).letters)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "my clip.mkv,ab c\nframes/set/b,d",
+        "video,label\nmy clip.mkv,ab c\nframes/set/b,d\n",
+        "\ufeffLabel;Signer;Video file\r\nAB  C;1;my clip.mkv\r\n;;\r\nD!;2;frames/set/b\r\n",
+        "Our clips\n\nfile_name, text\nmy clip.mkv, ab c \nframes/set/b , d",
+        "path\tvideo\tlabel\tword\nx\tmy clip.mkv\tab c\tx\nx\tframes/set/b\td\tx",
+    ],
+)
+def test_one_s_own_list_as_people_write_it(content, own):
+    (own / "mine.csv").write_bytes(content.encode())
+    clips = open_dataset(own / "mine.csv").in_alphabet(ALPHABET).clips
+    assert [(clip.source, clip.label, clip.frames) for clip in clips] == [
+        (own / "my clip.mkv", "ab c", 15),
+        (own / "frames/set/b", "d", 9),
+    ]
+
+
+def test_one_s_own_clips_are_scored(evaluate, own, recognizer):
+    read = {name: letters_read(recognizer, own / name) for name in ("my clip.mkv", "frames/set/b")}
+    (own / "mine.csv").write_text("my clip.mkv,AB\nframes\\set\\b,c\nframes/set/a,Route 66")
+    report = evaluate(own / "mine.csv")
+    board = Scoreboard()
+    board.add("ab", read["my clip.mkv"], 15)
+    board.add("c", read["frames/set/b"], 9)
+    assert board.to_dict().items() <= report.items()
+    assert list(report["text"].values()) == list(read.values())
+    assert (report["clips"], report["frames"], report["left_out"]) == (2, 24, 1)
+
+
+@pytest.mark.parametrize(
+    ("label", "spelled"),
+    [
+        ("New\u00a0 York ", "new york"),
+        ("JOSÉ", "jose"),
+        ("Jose\u0301", "jose"),
+        ("O\u2019Neil, Mary-Jane?", "o'neil maryjane"),
+        ("Straße & Co.", "strasse & co."),
+        ("a - 7", "a 7"),
+    ],
+)
+def test_labels_are_scored_as_a_hand_spells_them(label, spelled):
+    assert as_spelled(label, set(ALPHABET)) == spelled
+
+
+@pytest.mark.parametrize(
+    ("content", "causes"),
+    [
+        ("my clip.mkv,a\ngone.mp4,b\nlost.mp4,c", ["gone.mp4 (line 2), lost.mp4 (line 3)"]),
+        ("Datei,Wort\nmy clip.mkv,a", ["Datei (line 1)", "add a header"]),
+        ("my clip.mkv,a,b", ["line 1", "add a header"]),
+        ("video,label\nmy clip.mkv,", ["line 2", "its label"]),
+        ("file,path,label\na,b,c", ["'file' and 'path'"]),
+        ("my clip.mkv,a\n./my clip.mkv,b", ["lines 1 and 2"]),
+        ("lambda_x_test.json,a", ["lambda_x_test.json is not a video"]),
+        ("frames,a", ["holds no JPEG"]),
+        ("video,label", ["no clips"]),
+        ("my clip.mkv,911", ["has '9'", "no label that"]),
+    ],
+)
+def test_faults_in_one_s_own_list_are_named(content, causes, own, caplog):
+    (own / "mine.csv").write_text(content)
+    with pytest.raises(SignrtError) as error:
+        open_dataset(own / "mine.csv").in_alphabet(ALPHABET)
+    assert [cause for cause in causes if cause not in str(error.value) + caplog.text] == []
+
+
+def test_a_video_that_is_cut_short_gives_no_score(signrt, bundle, own):
+    video = own / "my clip.mkv"
+    video.write_bytes(video.read_bytes()[: video.stat().st_size // 3])
+    (own / "mine.csv").write_text("frames/set/a,a\nmy clip.mkv,b")
+    assert signrt("evaluate", own / "mine.csv", "-m", bundle).refused("my clip.mkv", "cut short").out == ""
+
+
+def test_a_video_that_lost_frames_gives_no_score(signrt, bundle, shared, tmp_path):
+    (tmp_path / "mine.csv").write_text(f"{shared / 'media/one-bad-frame.avi'},a")
+    assert (
+        signrt("evaluate", tmp_path / "mine.csv", "-m", bundle).refused("one-bad-frame.avi", "Mend").out == ""
+    )
+
+
+def test_crop_is_honoured_for_every_list(evaluate, signrt, bundle, own, recognizer):
+    box = Box(-4, -2, 28, 28)
+    expected = letters_read(recognizer, own / "frames/set/a", box)
+    assert expected != letters_read(recognizer, own / "frames/set/a", "centre")
+    (own / "lambda_x_test.json").unlink()
+    (own / "all.csv").write_text(f"{HEADER}\n0,set/a,u,0,12,9,9,ab,ab,,test,1")
+    (own / "mine.csv").write_text("frames/set/a,ab")
+    (own / "list.json").write_text(json.dumps({"a": {"label": "ab", "frames": 12}}))
+    with h5py.File(own / "frames/a.h5", "w") as file:
+        rows = file.create_dataset("frames", (12,), h5py.vlen_dtype(np.uint8))
+        for index, path in enumerate(sorted((own / "frames/set/a").iterdir())):
+            rows[index] = np.fromfile(path, np.uint8)
+    for name in ("test.csv", "all.csv", "mine.csv", "list.json"):
+        assert next(iter(evaluate(own / name, "--crop=-4,-2,28,28")["text"].values())) == expected
+    signrt("evaluate", own, "-m", bundle, "--crop", "none", "--scale", "1").refused("--crop and --scale")
+    signrt("evaluate", own / "mine.csv", "-m", bundle, "--boxes", "b.json").refused("--boxes")
+    signrt("evaluate", own / "mine.csv", "-m", bundle, "--author-clock").refused("--author-clock")
+
+
+def test_published_lists_keep_their_squares(chicago):
+    (chicago / "all.csv").write_text(f"{HEADER}\n0,set/a,u,0,12,9,9,ab,ab,,test,1")
+    assert open_dataset(chicago / "all.csv").clips[0].source().crop == "centre"
+    assert open_dataset(chicago).clips[0].source().crop == Box(0, 0, SIZE, SIZE)
+
+
+@pytest.mark.slow
+def test_ray_scores_one_s_own_clips_as_one_process_does(evaluate, bundle, own):
+    (own / "mine.csv").write_text("my clip.mkv,ab\nframes/set/b,c")
+    command = ["evaluate", "mine.csv", "-m", bundle, "--format", "json", "--ray", "local", "--device", "cpu"]
+    spread = json.loads(run_process(*SIGNRT, *command, cwd=own).succeeded().out)
+    ignored = dict.fromkeys(["fps", "backend"])
+    assert spread | ignored == evaluate(own / "mine.csv") | ignored

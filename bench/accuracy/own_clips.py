@@ -12,7 +12,7 @@ from signrt.runtime.errors import InputError
 from signrt.runtime.files.storage import real_path
 from signrt.runtime.files.text import read_rows
 from signrt.runtime.media.recording import is_recording
-from signrt.runtime.settings import DEFAULT_FPS
+from signrt.runtime.settings import DEFAULTS
 
 # A heading is matched by its words, so "Video file" and "video_path" both name the column of videos.
 VIDEO_WORDS = {"video", "clip", "file", "filename", "filepath", "path", "folder"}
@@ -55,6 +55,8 @@ def read_own_list(path: Path, root: Path) -> list[OwnClip] | None:
         InputError: A row is incomplete, or its video is missing or cannot be opened. The message names it.
     """
     rows = [(line, [cell.strip() for cell in row]) for line, row in read_rows(path)]
+    if rows and rows[0][1][0] == "sep=":  # Some exports begin with this line, to tell Excel their separator.
+        del rows[0]
     if any(cell.lower() == PUBLISHER_LABEL_COLUMN for _, row in rows for cell in row):
         return None
     entries = _under_header(path, rows, root)
@@ -148,8 +150,15 @@ def _two_cells(path: Path, rows: Rows, columns: tuple[int, int], width: int) -> 
 
 
 def _locate(root: Path, name: str) -> Path:
-    """A list that was made on Windows parts its folders with backslashes."""
-    return root / name if os.path.exists(root / name) else root / name.replace("\\", "/")  # noqa: PTH110
+    """The file that a cell means. Windows parts folders with backslashes, and macOS stores accents apart."""
+    portable = name.replace("\\", "/")
+    spellings = (
+        name,
+        portable,
+        unicodedata.normalize("NFC", portable),
+        unicodedata.normalize("NFD", portable),
+    )
+    return root / next((each for each in spellings if os.path.exists(root / each)), name)  # noqa: PTH110
 
 
 def _check_all_exist(path: Path, entries: Rows, root: Path) -> None:
@@ -175,4 +184,4 @@ def _frames_in(source: Path) -> int:
         source = recording.read_recording(source).video
     if source.is_dir():
         return len(pictures.list_pictures(source) or pictures.list_frames(source))
-    return video.estimate_frames(source, DEFAULT_FPS) or 0
+    return video.estimate_frames(source, DEFAULTS) or 0

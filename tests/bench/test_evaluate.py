@@ -197,6 +197,7 @@ def letters_read(recognizer, path, crop="auto"):
     "content",
     [
         "my clip.mkv,ab c\nframes/set/b,d",
+        "sep=;\nmy clip.mkv;ab c\nframes/set/b;d",
         "video,label\nmy clip.mkv,ab c\nframes/set/b,d\n",
         "\ufeffLabel;Signer;Video file\r\nAB  C;1;my clip.mkv\r\n;;\r\nD!;2;frames/set/b\r\n",
         "Our clips\n\nfile_name, text\nmy clip.mkv, ab c \nframes/set/b , d",
@@ -210,6 +211,13 @@ def test_one_s_own_list_as_people_write_it(content, own):
         (own / "my clip.mkv", "ab c", 15),
         (own / "frames/set/b", "d", 9),
     ]
+
+
+@pytest.mark.parametrize(("stored", "listed"), [("\u00e9", "e\u0301"), ("e\u0301", "\u00e9")])
+def test_a_name_s_accents_match_in_either_form(stored, listed, own):
+    video = (own / "my clip.mkv").rename(own / f"{stored}.mkv")
+    (own / "mine.csv").write_text(f"{listed}.mkv,a", "utf-8")
+    assert open_dataset(own / "mine.csv").clips[0].source.samefile(video)
 
 
 def test_one_s_own_clips_are_scored(evaluate, own, recognizer):

@@ -1,7 +1,7 @@
 """`signrt transcribe`."""
 
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,8 @@ from typer import Argument, Exit, Option
 
 from signrt.cli.options import ModelOptions, RayOptions, ReadingOptions, RunOptions, expand_option_groups
 from signrt.cli.terminal import frame_progress, log, printable, report_error
-from signrt.runtime import Transcript
+from signrt.runtime import Recognizer, Transcript
+from signrt.runtime.apps.annotation.video import Annotation, check_annotation_path
 from signrt.runtime.apps.archive.inputs import expand_inputs
 from signrt.runtime.apps.archive.results import ResultsFile, describe_run
 from signrt.runtime.apps.probabilities import check_probabilities_path, save_probabilities
@@ -48,6 +49,9 @@ def transcribe(
             help="Subtitles, if .srt or .vtt. Otherwise JSON lines; a rerun skips what is done.",
         ),
     ] = None,
+    annotate: Annotated[
+        Path | None, Option(help="Save the video as .mp4, with the model's square, attention and letters.")
+    ] = None,
 ) -> None:
     """Read the fingerspelling in videos and frame folders."""
     settings = reading.settings(keep_probabilities=probs is not None)
@@ -60,6 +64,8 @@ def transcribe(
     _check_outputs(clips, output_format, probs, results_path)
     if subtitles:
         check_subtitles_path(subtitles)
+    if annotate:
+        _check_annotate(annotate, clips, can_resume=results_path is not None, ray=spread.ray)
     named = clips != inputs[:1]
     with ExitStack() as stack:
         results = stack.enter_context(ResultsFile(results_path)) if results_path else None
@@ -72,8 +78,13 @@ def transcribe(
             describe = partial(describe_run, runner.info, runner.precision, runner.window)
             clips = results.resume(clips, settings, describe)
             log.info("%d of %d inputs are left to do", len(clips), given)
+        annotation = None
+        if annotate and isinstance(runner, Recognizer):
+            annotation = stack.enter_context(closing(Annotation(runner, clips[0], annotate, settings)))
         advance = stack.enter_context(frame_progress(len(clips), lambda: total_frames(clips, settings)))
-        for index, result in runner.transcribe_each(clips, settings, advance):
+        for index, result in runner.transcribe_each(
+            [annotation.source] if annotation else clips, settings, advance
+        ):
             advance(inputs=1)
             transcript = result.partial if isinstance(result, UnreadableSource) else result
             if results is not None:
@@ -89,6 +100,8 @@ def transcribe(
             if isinstance(result, UnreadableSource):
                 read = f" Only its first {transcript.frames} frames were read." if transcript.frames else ""
                 status = report_error(f"{result}{read}")
+            if annotation:
+                annotation.save(result)
     raise Exit(status)
 
 
@@ -117,6 +130,16 @@ def _check_outputs(
         check_exists(clips[0])  # Say so before any export.
     if probs:
         check_probabilities_path(probs)
+
+
+def _check_annotate(path: Path, clips: list[Path], can_resume: bool, ray: str | None) -> None:
+    if len(clips) > 1:
+        raise OptionError("--annotate takes one input at a time.")
+    if can_resume:
+        raise OptionError("--annotate cannot go with a results file, as a rerun would skip the input.")
+    if ray:
+        raise OptionError("--annotate runs in this process, so it cannot go with --ray.")
+    check_annotation_path(path, clips[0])
 
 
 def _formatted(transcript: Transcript, output_format: Format, named: bool) -> str:

@@ -3,11 +3,13 @@
 import hashlib
 import logging
 import os
+import shutil
 import stat
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 import filelock
 import platformdirs
@@ -62,10 +64,10 @@ def errors_naming(file: Path | str) -> Iterator[None]:
         raise OSError(error.errno, error.strerror, str(file)) from error
 
 
-def write_atomically(path: Path, content: bytes | memoryview) -> None:
+def write_atomically(path: Path, content: bytes | memoryview | IO[bytes]) -> None:
     """Replace a file so that a crash or a full disk leaves its old content.
 
-    The file keeps its permissions. An OSError names `path`.
+    `content` may be an open file, which is copied. The file keeps its permissions. An OSError names `path`.
     """
     partial = path.with_name(PARTIAL_PREFIX + uuid.uuid4().hex)
     try:
@@ -73,7 +75,10 @@ def write_atomically(path: Path, content: bytes | memoryview) -> None:
             with partial.open("xb") as file:
                 if path.exists():
                     _copy_access(path, partial)
-                file.write(content)
+                if hasattr(content, "read"):
+                    shutil.copyfileobj(content, file)
+                else:
+                    file.write(content)
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
@@ -92,7 +97,7 @@ def _copy_access(old: Path, new: Path) -> None:
         new.chmod(mode)
 
 
-def write_output(path: Path, content: bytes | memoryview) -> None:
+def write_output(path: Path, content: bytes | memoryview | IO[bytes]) -> None:
     """`write_atomically`, for a file that the user named. A link stays a link, and its target is replaced."""
     with errors_naming(path):
         write_atomically(real_path(path), content)

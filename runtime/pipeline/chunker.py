@@ -133,6 +133,7 @@ class Chunker:
             scores = wait().checked(clips[0][0].name if clips else "")
             row = 0
             for clip, count in clips:
+                clip.report_attention(scores.attention[row : row + count])
                 clip.decode(scores.probabilities[row : row + count])
                 row += count
                 self.latest = scores

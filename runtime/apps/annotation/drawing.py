@@ -60,7 +60,7 @@ class Canvas:
         beside = self.width - picture.shape[1]
         # An odd side repeats its last pixel. A picture whose shape changed midway gets black bars.
         border = cv2.BORDER_REPLICATE if max(below, beside) <= 1 else cv2.BORDER_CONSTANT
-        fitted = np.asarray(cv2.copyMakeBorder(picture, 0, below, 0, beside, border, value=(0, 0, 0)))
+        fitted: Pixels = np.asarray(cv2.copyMakeBorder(picture, 0, below, 0, beside, border, value=(0, 0, 0)))
         x, y, box_width, box_height = (round(value * scale) for value in box)
         return fitted, Box(x, y, max(box_width, 1), max(box_height, 1))
 

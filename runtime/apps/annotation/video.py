@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from signrt.runtime.apps.annotation.attention import AttentionLog
-from signrt.runtime.apps.output_file import check_output_file, save_output_file
+from signrt.runtime.apps.receipts import check_replaceable, save_with_receipt
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError, OptionError
 from signrt.runtime.files.storage import errors_naming, real_path
@@ -65,7 +65,7 @@ def check_annotation_path(output: Path, clip: Path) -> None:
     with suppress(OSError):  # A clip that is missing gets its error in turn.
         if any(place.exists() and place.samefile(clip) for place in (target, target.parent)):
             raise OptionError(f"{output} is the input, or lies inside it. Choose another name.")
-    check_output_file(output)
+    check_replaceable(output)
 
 
 class Annotation:
@@ -108,7 +108,7 @@ class Annotation:
             encoded = self._scratch_file()
             write_mp4(encoded, pictures, self._settings.frame_period)
             encoded.seek(0)
-        save_output_file(self._output, encoded)
+        save_with_receipt(self._output, encoded)
 
     def close(self) -> None:
         """Drop the work in progress."""

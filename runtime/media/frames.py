@@ -1,16 +1,18 @@
 """Frames, their sources and their rate."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from signrt.runtime.arrays import Pixels
+from signrt.runtime.arrays import Pixels, Values
 from signrt.runtime.errors import InputError
-from signrt.runtime.preprocess.crop import to_model_square
+from signrt.runtime.preprocess.crop import Framing, to_model_square
 from signrt.runtime.settings import Crop, Settings, check_picture_size
 
+log = logging.getLogger(__name__)
 MAX_HELD_FRAMES = 8  # Bounds the memory of frames that share a time and wait for a later one.
 
 
@@ -32,7 +34,9 @@ class Frame(NamedTuple):
 class Source:
     """`crop` and `settings` take the place of the caller's.
 
-    `lost` receives the time of each frame that could not be decoded, as `frames` is read.
+    `lost` receives the time of each frame that could not be decoded, as `frames` is read. `find_framing`
+    looks through a file for the part of its picture that MiCT-RANet should see. `on_attention` is given the
+    times of the frames that have just left the model, and its attention to them, [frames, cells].
     """
 
     name: str
@@ -40,11 +44,21 @@ class Source:
     crop: Crop | None = None
     settings: Settings | None = None
     lost: list[float] = field(default_factory=list)
+    find_framing: Callable[[], Framing] = field(default=Framing, kw_only=True)
+    on_attention: Callable[[Sequence[float], Values], None] | None = field(default=None, kw_only=True)
 
     def effective(self, settings: Settings) -> Settings:
         """The settings that this source is read with, given the caller's."""
         settings = self.settings or settings
         return settings if self.crop is None else replace(settings, crop=self.crop)
+
+    def framed(self, settings: Settings) -> tuple[Settings, Framing]:
+        """As `effective`, but the "auto" crop becomes the signer's square. This may read parts of the file."""
+        settings = self.effective(settings)
+        framing = self.find_framing()
+        if notice := framing.notice(self.name):
+            log.info("%s", notice)
+        return (replace(settings, crop=framing.box) if framing.box and framing.is_moved else settings), framing
 
 
 def model_square(frame: Frame, settings: Settings, size: int, name: str) -> Pixels:

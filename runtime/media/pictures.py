@@ -40,8 +40,10 @@ def is_numbered(picture: Path) -> bool:
     return re.search(r"\d", picture.stem) is not None
 
 
-def list_frames(folder: Path) -> list[Path]:
+def list_frames(folder: Path, quiet: bool = False) -> list[Path]:
     """The pictures that make up a folder's clip, in order. Among numbered ones, a cover is left out and logged.
+
+    `quiet` leaves out the logging, for a caller that lists the folder a second time.
 
     Raises:
         InputError: The folder holds no frames.
@@ -53,7 +55,7 @@ def list_frames(folder: Path) -> list[Path]:
         raise InputError(f"{folder} holds no JPEG or PNG frames{found}.")
     if len(numbered) < 2:
         return pictures
-    if others := [path.name for path in pictures if not is_numbered(path)]:
+    if not quiet and (others := [path.name for path in pictures if not is_numbered(path)]):
         log.warning("Skipping pictures that are not numbered frames in %s: %s", folder, ", ".join(others))
     return numbered
 

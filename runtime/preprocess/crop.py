@@ -1,5 +1,7 @@
 """Cuts out the part of a picture that a model sees."""
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 
@@ -10,10 +12,33 @@ from signrt.runtime.settings import Box, Crop
 CORNER_SIDE = 400
 
 
+class Framing(NamedTuple):
+    """The part of a file's picture that a model sees, in the picture's own pixels.
+
+    Attributes:
+        box: The rectangle, or None if the picture's size is unknown.
+        others: Squares around other people who move, busiest first.
+        is_moved: Whether the search for the signer chose `box` instead of the centre square.
+    """
+
+    box: Box | None = None
+    others: tuple[Box, ...] = ()
+    is_moved: bool = False
+
+    def notice(self, name: str) -> str:
+        """What the user should know about the choice in the file `name`; empty if there is nothing."""
+        if self.box is None or not (self.is_moved or self.others):
+            return ""
+        chosen, *others = (f"--crop {','.join(map(str, box))}" for box in (self.box, *self.others))
+        rest = f" For others who move, try {' or '.join(others)}." if others else ""
+        return f"{name}: reading the signer at {chosen}.{rest}"
+
+
 def crop_box(crop: Crop, width: int, height: int, mirror: bool = False) -> Box:
     """The rectangle that a crop means in a picture of this size.
 
-    "auto" is the centre square. "corner" is at the top left, where a camera sees the signer's right hand, or
+    "auto" is the centre square, unless a search for the signer has replaced it.
+    "corner" is at the top left, where a camera sees the signer's right hand, or
     with `mirror` at the top right.
     """
     if isinstance(crop, Box):

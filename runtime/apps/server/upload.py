@@ -3,9 +3,12 @@
 import asyncio
 import io
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 import av
+from av.container import InputContainer
 from starlette.requests import Request
 
 from signrt.runtime import Prediction, Recognizer, Transcript
@@ -13,10 +16,12 @@ from signrt.runtime.apps.server.config import Limits
 from signrt.runtime.apps.server.refusal import Refusal
 from signrt.runtime.apps.server.service import Service
 from signrt.runtime.errors import InputError
+from signrt.runtime.media.bursts import video_bursts
 from signrt.runtime.media.frames import Frame, Source, at_most
 from signrt.runtime.media.pictures import decode_picture
 from signrt.runtime.media.video import LENIENT, read_container, video_stream
-from signrt.runtime.settings import DEFAULT_FPS
+from signrt.runtime.preprocess.signer_search import find_signer
+from signrt.runtime.settings import DEFAULT_FPS, DEFAULTS
 
 # Formats that hold their own pictures. Playlists and scripts would have FFmpeg open other files or URLs.
 CONTAINERS = "mov,matroska,avi,gif,mpegts"
@@ -49,6 +54,8 @@ async def receive_clip(service: Service, request: Request) -> bytes:
 def read_upload(service: Service, content: bytes) -> Transcript | Prediction:
     """Run the model on an upload, with the default settings of `signrt transcribe` or `signrt classify`.
 
+    Of the server's own settings, only the vocabulary applies.
+
     Args:
         service: It has the model and the limits.
         content: A video file's bytes, or a picture's for a model that reads one frame.
@@ -65,8 +72,11 @@ def read_upload(service: Service, content: bytes) -> Transcript | Prediction:
     result: Transcript | Prediction
     if isinstance(model, Recognizer):
         lost: list[float] = []
+        frames = at_most(DEFAULT_FPS, _frames(content, limits, lost))
+        bursts = video_bursts(partial(_open, content, limits), DEFAULTS, limits.picture_pixels)
         result = model.transcribe(
-            Source("upload", at_most(DEFAULT_FPS, _frames(content, limits, lost)), lost=lost)
+            Source("upload", frames, lost=lost, find_framing=partial(find_signer, bursts)),
+            replace(DEFAULTS, vocabulary=service.settings.vocabulary),
         )
     elif model.info.span == 1:
         result = model.classify(decode_picture(content, "The upload", limits.picture_pixels))
@@ -76,19 +86,29 @@ def read_upload(service: Service, content: bytes) -> Transcript | Prediction:
     return replace(result, source="upload")
 
 
-def _frames(content: bytes, limits: Limits, lost: list[float]) -> Iterator[Frame]:
+def _open(content: bytes, limits: Limits) -> InputContainer:
     options = {"format_whitelist": CONTAINERS, "protocol_whitelist": NO_PROTOCOL}
     options["max_pixels"] = str(limits.picture_pixels)
     try:
-        container = av.open(io.BytesIO(content), "r", options=options, **LENIENT)
+        container: InputContainer = av.open(io.BytesIO(content), "r", options=options, **LENIENT)
     except (av.FFmpegError, OSError, ValueError):
         raise InputError("The body must be an MP4, MOV, WebM, MKV, AVI, GIF or MPEG-TS video.") from None
-    too_long = Refusal("upload_frames", 413, f"The limit for an upload is {limits.upload_frames:,} frames.")
-    with container:
+    with ExitStack() as if_refused:
+        if_refused.enter_context(container)
         if video_stream(container, "The upload").frames > limits.upload_frames:
-            raise too_long
+            raise _too_long(limits)
+        if_refused.pop_all()
+    return container
+
+
+def _too_long(limits: Limits) -> Refusal:
+    return Refusal("upload_frames", 413, f"The limit for an upload is {limits.upload_frames:,} frames.")
+
+
+def _frames(content: bytes, limits: Limits, lost: list[float]) -> Iterator[Frame]:
+    with _open(content, limits) as container:
         frames = read_container(container, "The upload", limits.picture_pixels, lost=lost)
         for count, frame in enumerate(frames, 1):
             if count + len(lost) > limits.upload_frames:
-                raise too_long
+                raise _too_long(limits)
             yield frame

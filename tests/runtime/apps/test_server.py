@@ -26,6 +26,7 @@ from signrt.runtime.apps.interpreter.live_model import LiveModel
 from signrt.runtime.apps.server.config import Limits, LocalMode, ServerConfig
 from signrt.runtime.apps.server.protocol import decode_command
 from signrt.runtime.model.families import MICT_RANET
+from tests.helpers.layouts import layout, write_layout
 from tests.helpers.live_server import TOKEN, Site, command
 from tests.helpers.support import run_process, write_video
 
@@ -216,6 +217,14 @@ def test_uploads(serve, recognizer, video, clip, tmp_path):
         status, body, _ = serve(**limits).request("POST", "/transcribe", content)
         assert (status, cause in body) == (expected, True), body
     assert serve(idle_seconds=0.2).request("POST", "/transcribe", b"ab", Content_Length="9")[0] == 408
+
+
+def test_an_upload_gets_the_square_that_its_file_gets(serve, recognizer, tmp_path):
+    path = write_layout(tmp_path / "a.mp4", layout(4).frames * 4)
+    expected = recognizer.transcribe(path)
+    assert expected.crop_moved
+    _, body, _ = serve().request("POST", "/transcribe", path.read_bytes())
+    assert json.loads(body) == expected.to_dict() | {"source": "upload"}
 
 
 def test_an_upload_cannot_name_a_file_or_a_url(serve, video, monkeypatch):

@@ -29,6 +29,7 @@ SUITES = {
     "server": "server",
     "ray": "workers",
     "models": "models",
+    "vocabulary": "vocabulary",
 }
 DEFAULT_SUITES = ("summary",)
 FULL_SUITES = ("summary", "throughput", "windows", "latency", "streams")

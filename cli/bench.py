@@ -22,7 +22,8 @@ from signrt.export.models.mict_ranet.checkpoint import SeededCheckpoint
 
 Format = Literal["table", "json", "markdown"]
 SUITES_HELP = (
-    "summary (the default), throughput, windows, latency, streams, pipeline, files, server, ray, models; "
+    "summary (the default), throughput, windows, latency, streams, pipeline, files, server, ray, models, "
+    "vocabulary; "
     "to compare saved results, see `signrt bench compare --help`"
 )
 

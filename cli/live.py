@@ -13,6 +13,7 @@ from typer import Argument, Option
 
 from signrt.cli.options import (
     FLOW_SPAN_HELP,
+    VOCABULARY_HELP,
     AnyModelOptions,
     DeviceOptions,
     GloveOptions,
@@ -21,6 +22,7 @@ from signrt.cli.options import (
 from signrt.cli.signals import finishing_on_signal
 from signrt.cli.terminal import log
 from signrt.export.formats import Prepared
+from signrt.export.labels import is_classifier
 from signrt.export.launcher import Launcher
 from signrt.runtime import Settings
 from signrt.runtime.apps.interpreter.live_model import LiveModel
@@ -34,6 +36,7 @@ from signrt.runtime.apps.server.config import (
 )
 from signrt.runtime.errors import OptionError
 from signrt.runtime.files.text import read_column
+from signrt.runtime.files.word_lists import read_vocabulary
 from signrt.runtime.host import require_packages
 from signrt.runtime.model.families import MICT_RANET
 from signrt.runtime.model.training import TrainingFacts
@@ -75,6 +78,7 @@ class LiveOptions(GloveOptions, DeviceOptions):
         ),
     ] = "auto"
     decoder: Annotated[Literal["beam", "greedy"], Option(help="How scores become text.")] = "beam"
+    vocabulary: Annotated[Path | None, Option(help=VOCABULARY_HELP, metavar="FILE")] = None
     preview: Annotated[
         bool, Option(help="Use spare time to show letters before the look-ahead has passed.")
     ] = True
@@ -86,12 +90,16 @@ class LiveOptions(GloveOptions, DeviceOptions):
         check_fps(fps)
         chosen = {name: vars(self)[name] for name in ("decoder", "flow_span", "mirror", "denoise")}
         crop = usual.crop if self.crop == "auto" else parse_crop(self.crop)
+        if self.vocabulary:
+            if is_classifier(model):
+                raise OptionError("--vocabulary is for MiCT-RANet, which spells. A classifier has --labels.")
+            chosen["vocabulary"] = read_vocabulary(self.vocabulary)
         return replace(usual, fps=fps, crop=crop, hues=self.hues(), **chosen)
 
-    def open(self, model: Prepared, facts: TrainingFacts) -> LiveModel:
+    def open(self, model: Prepared, settings: Settings, facts: TrainingFacts) -> LiveModel:
         """Load the model, with what its user knows of a classifier's training."""
         launcher = Launcher(self.backend, self.device, self.precision, self.window, self.threads)
-        return launcher.open_live(model, self.settings(model), facts, self.preview)
+        return launcher.open_live(model, settings, facts, self.preview)
 
 
 @dataclass(frozen=True)
@@ -162,7 +170,7 @@ def webcam(
     facts = options.training_facts()
     settings = live.settings(model)
     if headless:
-        with closing(live.open(model, facts)) as opened:
+        with closing(live.open(model, settings, facts)) as opened:
             interpreter = Interpreter(opened.recognizer, settings, previews=opened.previews)
             capture = Capture(source or "0", settings.fps, skip_frames)
             with finishing_on_signal(capture.close):
@@ -172,7 +180,7 @@ def webcam(
     local_mode = LocalMode(recordings, source, tuple(read_column(words)) if words else (), skip_frames)
     with (
         closing(network.listen(settings, Limits(streams=1), local_mode)) as server,
-        closing(live.open(model, facts)) as opened,
+        closing(live.open(model, settings, facts)) as opened,
         ExitStack() as while_serving,
     ):
 
@@ -205,9 +213,10 @@ def serve(
     live = replace(live, window=live.window or 0)  # A window's cost would be paid by every stream.
     model = options.prepare_any()
     facts = options.training_facts()
+    settings = live.settings(model)
     with (
-        closing(network.listen(live.settings(model), limits)) as server,
-        closing(live.open(model, facts)) as opened,
+        closing(network.listen(settings, limits)) as server,
+        closing(live.open(model, settings, facts)) as opened,
     ):
 
         def announce() -> None:

@@ -16,6 +16,7 @@ from signrt.runtime.backends.choice import OpenedBackend, recheck_backend
 from signrt.runtime.backends.contract import Model
 from signrt.runtime.errors import InputError
 from signrt.runtime.model.training import TrainingFacts
+from signrt.runtime.text.vocabulary import compile_vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ class Launcher:
             self._calibrated(model, settings), **self._arguments(), allow_untrained=allow_untrained
         )
         log.info("Using %s", recognizer.description)
+        _check_vocabulary(settings, recognizer.info.classes)
         return recognizer
 
     def open_classifier(self, model: Model, facts: TrainingFacts) -> Classifier:
@@ -74,6 +76,7 @@ class Launcher:
             ray, self._calibrated(model, settings), workers_per_gpu=workers_per_gpu, **self._arguments()
         )
         log.info("Using %s", cluster.description)
+        _check_vocabulary(settings, cluster.info.classes)
         return cluster
 
     def open_live(
@@ -114,3 +117,9 @@ class Launcher:
         if not self.calibration_clips:
             return model
         return calibrate(model.bundle("int8"), self.calibration_clips, settings, self.max_drift)
+
+
+def _check_vocabulary(settings: Settings, classes: Sequence[str]) -> None:
+    """Build the trie before the first frame, so that the user hears now of words that cannot be spelled."""
+    if settings.vocabulary:
+        compile_vocabulary(tuple(settings.vocabulary), tuple(classes))

@@ -29,6 +29,7 @@ SUITES = {
     "models": ("keras",),
     "server": ("starlette", "uvicorn", "websockets", "prometheus_client"),
     "ray": ("ray", "av"),
+    "vocabulary": (),
 }
 
 

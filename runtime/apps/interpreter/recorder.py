@@ -138,7 +138,8 @@ class Recorder:
         """Add a line to the transcript for each of these final letters."""
         for letter in letters:
             timed = replace(letter, start=self._since_start(letter.start), end=self._since_start(letter.end))
-            self._transcript.write(json.dumps(asdict(timed)) + "\n")
+            line = {name: value for name, value in asdict(timed).items() if value is not None}
+            self._transcript.write(json.dumps(line) + "\n")
 
     def add_key(self, key: Key) -> None:
         """Note an editing key that was pressed after the newest frame."""

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from signrt.bench.reporting.colours import colour_of
 from signrt.bench.reporting.comparison import RATES, Case, Comparison, Entry
-from signrt.bench.reporting.comparison_text import format_times, plain_line
+from signrt.bench.reporting.comparison_text import format_times
 from signrt.bench.reporting.report import FORMAT
 from signrt.bench.reporting.tables import format_number
 from signrt.runtime.errors import InputError
+from signrt.runtime.text.spreadsheet import plain_line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

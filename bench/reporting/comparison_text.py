@@ -1,7 +1,5 @@
 """A comparison as tables, Markdown, CSV and JSON."""
 
-import csv
-import io
 import json
 import math
 from collections.abc import Iterable
@@ -9,6 +7,7 @@ from collections.abc import Iterable
 from signrt.bench.reporting.comparison import Comparison, Entry
 from signrt.bench.reporting.report import FORMAT
 from signrt.bench.reporting.tables import TextTable, format_number, to_markdown
+from signrt.runtime.text.spreadsheet import csv_lines, plain_line
 
 COMPARISON_FORMAT = f"{FORMAT} compare"
 BEST_TITLE = "Each machine's best"
@@ -96,23 +95,7 @@ def comparison_json(comparison: Comparison) -> str:
 
 def comparison_csv(comparison: Comparison) -> str:
     """A line of `COLUMNS` for every figure. Text is quoted and numbers are not."""
-    text = io.StringIO()
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-    writer.writerow(COLUMNS)
-    writer.writerows(map(_spreadsheet_cell, record) for record in _records(comparison))
-    return text.getvalue()
-
-
-def plain_line(text: str) -> str:
-    """The text with a space for each line break or control character, which files and terminals would obey."""
-    return "".join(char if char.isprintable() else " " for char in text).strip()
-
-
-def _spreadsheet_cell(cell: Cell) -> Cell:
-    if not isinstance(cell, str):
-        return cell
-    text = plain_line(cell)
-    return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text  # These would start a formula.
+    return csv_lines([COLUMNS, *_records(comparison)])
 
 
 def _records(comparison: Comparison) -> list[list[Cell]]:

@@ -1,14 +1,12 @@
-"""What transcribing a list of inputs needs to know before it starts, and what it stores of each result."""
+"""What transcribing a list of inputs needs to know before it starts."""
 
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from signrt.runtime.errors import InputError
 from signrt.runtime.media.opening import estimate_frames
 from signrt.runtime.media.recording import is_recording, read_recording
-from signrt.runtime.results import Result, UnreadableSource
 from signrt.runtime.settings import Settings
 
 MAX_ESTIMATED_INPUTS = 200  # Opening more headers than this would delay the start.
@@ -27,10 +25,3 @@ def total_frames(clips: Sequence[Path], settings: Settings) -> int | None:
     if len(clips) > MAX_ESTIMATED_INPUTS:
         return None
     return sum(estimate_frames(path, settings) or 0 for path in clips) or None
-
-
-def result_record(result: Result) -> dict[str, Any]:
-    """One input's line of JSON. An input that failed has what was read of it, and an "error"."""
-    if isinstance(result, UnreadableSource):
-        return result.partial.to_dict() | {"error": str(result)}
-    return result.to_dict()

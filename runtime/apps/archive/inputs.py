@@ -4,7 +4,8 @@ import logging
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import filterfalse
 from pathlib import Path
 
 from signrt.runtime.errors import InputError
@@ -21,22 +22,31 @@ VIDEO_SUFFIXES = frozenset(
 SKIPPED_NAMES_SHOWN = 3
 
 
-def expand_inputs(given: Iterable[Path]) -> list[Path]:
+def expand_inputs(
+    given: Iterable[Path], is_output: Callable[[Path], bool] = lambda path: False
+) -> list[Path]:
     """Find the clips that the user means, and log what is left out.
 
     Args:
         given: Clips, folders to search, and .txt or .lst files that list either.
+        is_output: Tells the job's own results, which may lie among its inputs. They are passed over in silence.
 
     Returns:
         The clips, in order. A path that cannot be read is kept, so that it gets its own error.
     """
     clips = []
     for path in given:
-        # Unlike pathlib's tests, those of os.path never raise an error.
-        is_list = path.suffix.lower() in LIST_SUFFIXES and os.path.isfile(path)  # noqa: PTH113
-        for entry in _listed(path) if is_list else [path]:
-            clips += _clips_in(entry) if os.path.isdir(entry) else [entry]  # noqa: PTH112
+        if is_output(path):  # A shell's * also names these, and a .txt among them is no list.
+            continue
+        for entry in _listed(path) if is_list(path) else [path]:
+            clips += _clips_in(entry, is_output) if os.path.isdir(entry) else [entry]  # noqa: PTH112
     return clips
+
+
+def is_list(path: Path) -> bool:
+    """Whether this is a file that lists inputs."""
+    # Unlike pathlib's tests, those of os.path never raise an error.
+    return path.suffix.lower() in LIST_SUFFIXES and os.path.isfile(path)  # noqa: PTH113
 
 
 def _listed(path: Path) -> list[Path]:
@@ -48,11 +58,15 @@ def _listed(path: Path) -> list[Path]:
     return [path.parent / line for line in lines]
 
 
-def _clips_in(folder: Path) -> list[Path]:
+def _clips_in(folder: Path, is_output: Callable[[Path], bool]) -> list[Path]:
     search = _Search(folder)
+    others = {reason: list(filterfalse(is_output, paths)) for reason, paths in search.skipped.items()}
+    skipped = {reason: paths for reason, paths in others.items() if paths}
+    if search.skipped and not skipped:  # All else that is here is the job's own.
+        return search.clips
     if not search.clips:  # The user named this folder, so it is read as frames or gets its own error.
         return [folder]
-    for reason, paths in search.skipped.items():
+    for reason, paths in skipped.items():
         names = ", ".join(map(str, paths[:SKIPPED_NAMES_SHOWN]))
         unnamed = len(paths) - SKIPPED_NAMES_SHOWN
         log.warning("Skipping %s: %s%s", reason, names, f" and {unnamed:,} more" if unnamed > 0 else "")

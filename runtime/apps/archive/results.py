@@ -4,7 +4,8 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from signrt.runtime.model.info import ModelInfo
 from signrt.runtime.settings import DEFAULTS, Settings
 
 LINE_START = b'{"source": '
+# What a run meant if its line is from before these settings existed.
+UNSTATED = {"start": "0.0", "end": "None", "min_confidence": "0.0", "vocabulary": "None"}
 
 
 def describe_run(info: ModelInfo, precision: str, window: int | None, settings: Settings) -> dict[str, str]:
@@ -36,8 +39,29 @@ def describe_run(info: ModelInfo, precision: str, window: int | None, settings: 
     stored = settings.to_dict()
     relevant = {name: stored[name] for name in find_family(info.family).setting_names}
     fields = {"size": info.input_size, "precision": precision, "window": window, **relevant}
+    fields["vocabulary"] = _fingerprint(tuple(settings.vocabulary)) if settings.vocabulary else None
     identity = {"model": info.source_sha256, "configuration": configuration}
     return identity | {name: str(value) for name, value in fields.items()}
+
+
+@lru_cache(maxsize=4)
+def _fingerprint(vocabulary: tuple[str, ...]) -> str:
+    """What stands for a whole vocabulary on each line."""
+    return hashlib.sha256(json.dumps(vocabulary).encode()).hexdigest()[:12]
+
+
+@contextmanager
+def sole_writer(lock_file: Path, output: Path) -> Iterator[None]:
+    """Hold the lock that guards `output`, or raise an InputError at once if another process holds it."""
+    lock = filelock.FileLock(lock_file, timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"Another signrt is writing to {output}.") from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 class ResultsFile(ExitStack):
@@ -55,10 +79,7 @@ class ResultsFile(ExitStack):
         self.path = path
         check_output(path, lambda path: True)  # Its lines are checked by `resume`.
         real = real_path(path)  # Every link to the file must lead to the same lock.
-        try:
-            self.enter_context(filelock.FileLock(real.with_name(f".{real.name}.lock"), timeout=0))
-        except filelock.Timeout:
-            raise InputError(f"Another signrt is writing to {path}.") from None
+        self.enter_context(sole_writer(real.with_name(f".{real.name}.lock"), path))
 
     def resume(
         self, inputs: Sequence[Path], settings: Settings, describe: Callable[[Settings], dict[str, str]]
@@ -88,8 +109,10 @@ class ResultsFile(ExitStack):
 
         for line, record in self._records():
             run = self._run_for(record["recorded"]) if "recorded" in record else usual_run
+            if "recorded_vocabulary" in record and settings.keeps_stored_vocabulary:
+                run = run | {"vocabulary": record["recorded_vocabulary"]}
             # Only the fields of `run` are compared. Older files also hold settings that change no transcript.
-            if changed := changes(record["run"], run):
+            if changed := changes(UNSTATED | record["run"], run):
                 raise InputError(f"{self.path} holds results of another run: {changed}. Choose another file.")
             if is_kept(record):
                 done.add(record["path"])
@@ -112,7 +135,7 @@ class ResultsFile(ExitStack):
         if recorded is None:
             return False
         usual = DEFAULTS.to_dict()
-        used = {name: value for name, value in self._settings.to_dict().items() if value != usual[name]}
+        used = {name: value for name, value in self._settings.to_dict().items() if value != usual.get(name)}
         return self._describe(Settings.from_dict(used).over(recorded)) != self._run_for(recorded)
 
     def _close_file(self) -> None:
@@ -148,6 +171,8 @@ class ResultsFile(ExitStack):
         record = record | {"path": str(real_path(source)), "run": self._run_for(recorded)}
         if recorded is not None:  # With these a rerun can check `run`, even after the recording has gone.
             record["recorded"] = recorded.to_dict()
+            if record["recorded"].pop("vocabulary", None):
+                record["recorded_vocabulary"] = _fingerprint(tuple(recorded.vocabulary))
         with errors_naming(self.path):
             self._file.write(json.dumps(record).encode() + b"\n")
             self._file.flush()

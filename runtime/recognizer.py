@@ -13,11 +13,12 @@ from signrt.runtime.model.family import SpellerFamily
 from signrt.runtime.pipeline.chunker import Chunker
 from signrt.runtime.pipeline.clip_state import ClipState
 from signrt.runtime.pipeline.offline import OfflinePipeline
-from signrt.runtime.results import Result, Transcript, UnreadableSource
+from signrt.runtime.results import Result, Segment, Transcript, UnreadableSource
 from signrt.runtime.settings import DEFAULTS, Settings
 from signrt.runtime.stream import Stream
 
 Progress = Callable[[int], None]
+OnSegment = Callable[[Segment], object] | None
 
 
 class Recognizer(LoadedModel):
@@ -39,26 +40,34 @@ class Recognizer(LoadedModel):
             look_ahead = min(self.window // 2, look_ahead)
         return max(look_ahead, settings.flow_span // 2)  # The model and the motion prior wait side by side.
 
-    def transcribe(self, source: Input, settings: Settings = DEFAULTS) -> Transcript:
+    def transcribe(
+        self, source: Input, settings: Settings = DEFAULTS, *, on_segment: OnSegment = None
+    ) -> Transcript:
         """Read one clip.
 
         Args:
             source: The path of a video, a folder of frames or a recording; or RGB uint8 frames, as an array
                 [frames, height, width, 3] or as an iterable of [height, width, 3].
             settings: How to prepare the frames and decode the scores.
+            on_segment: Called with each of the result's segments as soon as it is final, on the caller's thread.
 
         Returns:
-            The likeliest text, with each letter's times. A recording's text is edited by its keys.
+            The likeliest text, with its segments and each letter's times. A recording's text is edited by its keys.
 
         Raises:
             UnreadableSource: The source is missing or damaged. The error holds what could be read.
         """
-        (transcript,) = self.transcribe_many([source], settings)
+        (transcript,) = self.transcribe_many([source], settings, on_segment=on_segment)
         return transcript
 
     @overload
     def transcribe_many(
-        self, sources: Iterable[Input], settings: Settings = ..., *, progress: Progress = ...
+        self,
+        sources: Iterable[Input],
+        settings: Settings = ...,
+        *,
+        progress: Progress = ...,
+        on_segment: OnSegment = ...,
     ) -> Iterator[Transcript]: ...
 
     @overload
@@ -68,6 +77,7 @@ class Recognizer(LoadedModel):
         settings: Settings = ...,
         *,
         progress: Progress = ...,
+        on_segment: OnSegment = ...,
         yield_errors: Literal[True],
     ) -> Iterator[Result]: ...
 
@@ -77,6 +87,7 @@ class Recognizer(LoadedModel):
         settings: Settings = DEFAULTS,
         *,
         progress: Progress = lambda frames: None,
+        on_segment: OnSegment = None,
         yield_errors: bool = False,
     ) -> Iterator[Result]:
         """Read many clips, with the pipeline kept full from one to the next.
@@ -85,6 +96,7 @@ class Recognizer(LoadedModel):
             sources: Each is what `transcribe` takes.
             settings: As for `transcribe`.
             progress: Called with the number of frames that have just been decoded.
+            on_segment: As for `transcribe`. A segment belongs to the result that is yielded next.
             yield_errors: Whether a source that cannot be read yields its `UnreadableSource`, so that the rest
                 go on, instead of raising it.
 
@@ -97,7 +109,7 @@ class Recognizer(LoadedModel):
         pipeline = OfflinePipeline(self._backend, self.window, pool, self.threads, settings, self._lag_with)
         size = self.info.input_size
         opened = (open_source(source, settings, self.window, self.precision, size) for source in sources)
-        for clip in pipeline.run(opened, progress):
+        for clip in pipeline.run(opened, progress, on_segment):
             if clip.fault is None:
                 yield clip.transcript()
             elif yield_errors:
@@ -107,10 +119,18 @@ class Recognizer(LoadedModel):
             self._check_process()  # The caller may have forked between two results.
 
     def transcribe_each(
-        self, sources: Iterable[Input], settings: Settings, progress: Progress = lambda frames: None
+        self,
+        sources: Iterable[Input],
+        settings: Settings,
+        progress: Progress = lambda frames: None,
+        on_segment: OnSegment = None,
     ) -> Iterator[tuple[int, Result]]:
         """Each source's position and result: the form that a Ray cluster, which keeps no order, has too."""
-        return enumerate(self.transcribe_many(sources, settings, progress=progress, yield_errors=True))
+        return enumerate(
+            self.transcribe_many(
+                sources, settings, progress=progress, on_segment=on_segment, yield_errors=True
+            )
+        )
 
     def stream(self, settings: Settings = DEFAULTS) -> Stream:
         """Begin a live sequence of frames. Streams are cheap, and each has a state of its own."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from signrt.runtime.arrays import Values
 from signrt.runtime.errors import BackendError, InputError
+from signrt.runtime.settings import Box
 
 Verdict = Literal["sure", "maybe", "none"]
 
@@ -41,12 +42,20 @@ class Letter:
         start: When its first frame begins, in seconds from the clip's first frame.
         end: When its last frame ends.
         confidence: The highest probability, from 0 to 1, that the model gave it in those frames.
+        plain: None, unless a vocabulary changed the reading here. Then it is what stood in this letter's place
+            without the vocabulary: another letter, several, or "" for none.
     """
 
     char: str
     start: float
     end: float
     confidence: float
+    plain: str | None = None
+
+    @property
+    def without_vocabulary(self) -> str:
+        """What the plain reading has in this letter's place."""
+        return self.char if self.plain is None else self.plain
 
     def to_dict(self) -> dict[str, Any]:
         """The letter as JSON holds it, with times to the millisecond."""
@@ -55,6 +64,54 @@ class Letter:
             "start": round(self.start, 3),
             "end": round(self.end, 3),
             "confidence": round(self.confidence, 4),
+            **({} if self.plain is None else {"plain": self.plain}),
+        }
+
+
+class Alternative(NamedTuple):
+    """Another reading of a segment, and its share, from 0 to 1, of the probability of the readings found."""
+
+    text: str
+    probability: float
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """What was spelled between two pauses, which is usually one word.
+
+    Attributes:
+        text: Its letters, without any spaces at either end.
+        start: When its first letter begins, in seconds from the clip's first frame.
+        end: When its last letter ends.
+        confidence: The mean of its letters' confidences, from 0 to 1.
+        letters: The characters of `text`, with their times.
+        alternatives: Other readings of the same frames, likeliest first.
+    """
+
+    text: str
+    start: float
+    end: float
+    confidence: float
+    letters: tuple[Letter, ...]
+    alternatives: tuple[Alternative, ...] = ()
+
+    @property
+    def plain(self) -> str | None:
+        """What was read here without the vocabulary, or None if no vocabulary changed it."""
+        if all(letter.plain is None for letter in self.letters):
+            return None
+        return "".join([letter.without_vocabulary for letter in self.letters]).strip()
+
+    def to_dict(self) -> dict[str, Any]:
+        """The segment as JSON holds it. Its letters are left to the transcript's."""
+        others = [{"text": text, "probability": round(chance, 4)} for text, chance in self.alternatives]
+        return {
+            "text": self.text,
+            "start": round(self.start, 3),
+            "end": round(self.end, 3),
+            "confidence": round(self.confidence, 4),
+            "alternatives": others,
+            **({} if self.plain is None else {"plain": self.plain}),
         }
 
 
@@ -64,12 +121,17 @@ class Transcript:
 
     Attributes:
         source: The input's path, or a name in angle brackets if it had none.
-        text: The likeliest reading.
+        text: The likeliest reading: the segments, with a space between each and the next. A recording's is
+            its caption, with the spaces that were typed.
         frames: How many frames have been decoded.
-        letters: The characters of `text`, with their times.
+        letters: Every character that was read, with its times. Pauses add no spaces here.
         probabilities: [frames, classes], in a final result under `Settings(keep_probabilities=True)`.
         lost_frames: The time, in seconds, of each frame of a damaged video that could not be decoded.
         unsettled: How many characters at the end of `text` later frames may still change; 0 in a final result.
+        segments: The reading, parted where the signer paused.
+        crop: The part of a file's picture that the model saw, in its own pixels. None for arrays and streams.
+        other_signers: Squares around other people who move, if the "auto" crop had to choose between them.
+        crop_moved: Whether the "auto" crop found the signer somewhere other than the centre square.
     """
 
     source: str
@@ -79,16 +141,40 @@ class Transcript:
     probabilities: Values | None = field(default=None, compare=False, repr=False)
     lost_frames: tuple[float, ...] = ()
     unsettled: int = field(default=0, compare=False)
+    segments: tuple[Segment, ...] = ()
+    crop: Box | None = field(default=None, compare=False)
+    other_signers: tuple[Box, ...] = field(default=(), compare=False)
+    crop_moved: bool = field(default=False, compare=False)
 
     @property
     def settled(self) -> int:
         """How many characters at the start of `text` no later frame can change."""
         return len(self.text) - self.unsettled
 
+    @property
+    def spelling(self) -> str:
+        """The letters as one string, whatever the pauses and the least confidence. Accuracy is scored on this."""
+        return "".join([letter.char for letter in self.letters])
+
+    @property
+    def settled_letters(self) -> int:
+        """How many of `letters`, from the first, no later frame can change."""
+        count = len(self.letters)
+        unsettled = len("".join(self.text[self.settled :].split()))
+        while count and (unsettled or self.letters[count - 1].char.isspace()):
+            count -= 1
+            unsettled -= not self.letters[count].char.isspace()
+        return count
+
     def to_dict(self) -> dict[str, Any]:
         """The transcript as JSON holds it, without the probabilities."""
         letters = [letter.to_dict() for letter in self.letters]
         record = {"source": self.source, "text": self.text, "frames": self.frames, "letters": letters}
+        record["segments"] = [segment.to_dict() for segment in self.segments]
+        if self.crop:
+            record["crop"] = list(self.crop)
+        if self.other_signers:
+            record["other_signers"] = [list(box) for box in self.other_signers]
         if self.lost_frames:
             times = [round(time, 3) for time in self.lost_frames]
             record["lost_frames"] = {"count": len(times), "times": times}

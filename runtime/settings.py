@@ -1,7 +1,8 @@
 """How pictures are prepared and scores are decoded. None of this needs another engine."""
 
+import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from itertools import takewhile
 from numbers import Integral
@@ -17,6 +18,9 @@ HUES = 180  # Around OpenCV's colour wheel.
 MAX_BEAM_SIZE = 100
 MAX_FLOW_SPAN = 41
 MAX_PIXELS = 8192 * 8192
+MAX_ENTRIES = 20_000  # Of a vocabulary.
+MAX_ENTRY_LENGTH = 100
+TIME_ROUNDING = 1e-6  # Seconds by which arithmetic can leave a frame short of the time that it stands for.
 
 
 class Box(NamedTuple):
@@ -51,6 +55,13 @@ Hues = Annotated[
         description=f"The hues must be one or two whole numbers from 0 to {HUES - 1}",
     ),
 ]
+Start = Annotated[float, Meta(ge=0, le=sys.float_info.max, description="The start must be 0 seconds or more")]
+End = Annotated[
+    Annotated[float, Meta(gt=0, le=sys.float_info.max)] | None,
+    Meta(description="The end must be more than 0 seconds"),
+]
+Confidence = Annotated[float, Meta(ge=0, le=1, description="The least confidence must be from 0 to 1")]
+Entries = Annotated[Sequence[str], Meta(description="The vocabulary must be a list of words")]
 Mirror = Annotated[bool, Meta(description="mirror must be true or false")]
 Denoise = Annotated[bool, Meta(description="denoise must be true or false")]
 
@@ -73,6 +84,11 @@ class Settings:
         denoise: Whether to denoise the picture that optical flow is measured on, for dim light.
         keep_probabilities: Whether a final transcript holds every frame's probabilities.
         hues: The gloves' colours on OpenCV's scale, for the model that looks for gloves.
+        start: The time, in seconds, of the first frame to read. Results keep the source's own times.
+        end: The time before which reading stops. None reads to the end. A stream ignores both.
+        min_confidence: Segments with less confidence are left out of a transcript's `segments` and `text`.
+        vocabulary: Names and terms that are likely to be spelled, which the beam search then favours. They are
+            kept as a sorted tuple, without repeats.
 
     Raises:
         InputError: A value is out of range.
@@ -89,6 +105,10 @@ class Settings:
     denoise: Denoise = False
     keep_probabilities: bool = False
     hues: Hues = (60, 160)
+    start: Start = 0.0
+    end: End = None
+    min_confidence: Confidence = 0.0
+    vocabulary: Entries = field(default=(), repr=False)
 
     def __new__(cls, *values: Any, **named: Any) -> "Settings":
         """Note which fields were given, which only the call's own arguments can tell."""
@@ -102,8 +122,13 @@ class Settings:
     def __post_init__(self) -> None:
         for name in _SCHEMAS:
             object.__setattr__(self, name, _checked(name, getattr(self, name), strict=False))
+        object.__setattr__(self, "vocabulary", _checked_entries(self.vocabulary))
+        if self.vocabulary and self.decoder == "greedy":
+            raise OptionError("A vocabulary needs the beam decoder, as greedy weighs no other readings.")
         if self.flow_span % 2 == 0:
             raise OptionError(f"{FLOW_SPAN_RULE}, not {self.flow_span}.")
+        if self.end is not None and self.end <= self.start:
+            raise OptionError(f"The end, {self.end:g} s, must come after the start, {self.start:g} s.")
         if isinstance(self.crop, Box):
             try:
                 check_picture_size(self.crop.width, self.crop.height, "The crop")
@@ -116,7 +141,10 @@ class Settings:
     def to_dict(self) -> dict[str, Any]:
         """The fields that can change a result, as JSON holds them."""
         crop = ",".join(map(str, self.crop)) if isinstance(self.crop, Box) else self.crop
-        return {name: getattr(self, name) for name in _SCHEMAS} | {"crop": crop, "hues": list(self.hues)}
+        stored = {name: getattr(self, name) for name in _SCHEMAS} | {"crop": crop, "hues": list(self.hues)}
+        if vocabulary := stored.pop("vocabulary"):
+            stored["vocabulary"] = list(vocabulary)
+        return stored
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Settings":
@@ -131,7 +159,17 @@ class Settings:
 
     def over(self, stored: "Settings") -> "Settings":
         """A recording's `stored` settings, with each field that was given here in place of its own."""
-        return replace(stored, **{name: getattr(self, name) for name in self._given})
+        given = self._given if self.keeps_stored_vocabulary else {*self._given, "vocabulary"}
+        return replace(stored, **{name: getattr(self, name) for name in given})
+
+    @property
+    def keeps_stored_vocabulary(self) -> bool:
+        """Whether a recording is read with its own vocabulary: no other was given, and the decoder can use one."""
+        return "vocabulary" not in self._given and self.decoder != "greedy"
+
+    def covers(self, time: float) -> bool:
+        """Whether a time, in seconds, is from `start` up to `end`."""
+        return self.start <= time + TIME_ROUNDING and (self.end is None or time + TIME_ROUNDING < self.end)
 
     @property
     def beam_width(self) -> int:
@@ -159,6 +197,20 @@ def _checked(name: str, value: object, strict: bool) -> Any:
         raise OptionError(f"{schema.__metadata__[-1].description}, not {value!r}.") from None
 
 
+def _checked_entries(entries: Sequence[str]) -> tuple[str, ...]:
+    """A vocabulary in the one form that equal lists share, or an OptionError if it is past a limit."""
+    distinct = sorted(dict.fromkeys(filter(None, map(str.strip, entries))))
+    if len(distinct) > MAX_ENTRIES:
+        raise OptionError(f"The vocabulary has {len(distinct):,} entries; the limit is {MAX_ENTRIES:,}.")
+    longest = max(distinct, key=len, default="")
+    if len(longest) > MAX_ENTRY_LENGTH:
+        raise OptionError(
+            f"The vocabulary's entry that begins {longest[:30]!r} has {len(longest):,} characters; "
+            f"the limit is {MAX_ENTRY_LENGTH}. Give each name or term an entry of its own."
+        )
+    return tuple(distinct)
+
+
 def check_picture_size(width: int, height: int, what: str, limit: int = MAX_PIXELS) -> None:
     """Refuse a picture, which the message calls `what`, that is empty or has more than `limit` pixels."""
     if min(width, height) < 1:
@@ -178,6 +230,18 @@ def parse_crop(text: str) -> Crop:
         raise OptionError(
             f"The crop must be auto, centre, corner, none or X,Y,WIDTH,HEIGHT, not {text!r}."
         ) from None
+
+
+def parse_time(text: str) -> float:
+    """Seconds, from a number of them, from M:SS or from H:MM:SS. Each may have a fraction, as a subtitle's does."""
+    found = re.fullmatch(r"(\d+(?::[0-5]?\d){0,2}|(?=\.))([.,]\d+)?", text.strip())
+    # 1,500 may mean a second and a half, or 25 minutes.
+    if not found or ("," in text and ":" not in text):
+        raise OptionError(f"A time must be in seconds or H:MM:SS, such as 90.5 or 1:30.5, not {text!r}.")
+    seconds = 0.0
+    for part in (found[1] or "0").split(":"):
+        seconds = 60 * seconds + float(part)
+    return seconds + float((found[2] or "0").replace(",", "."))
 
 
 DEFAULTS = Settings()

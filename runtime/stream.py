@@ -60,7 +60,7 @@ class Stream:
 
         Returns:
             The best reading so far, which trails the input by `lag` frames; `preview` does not. Later frames
-            may revise all but its `settled` characters.
+            may revise all but its `settled` characters. Its text has a space at each pause, as a file's does.
         """
         began = perf_counter()
         pool = self._get_pool()
@@ -127,7 +127,7 @@ class Stream:
         """End the stream.
 
         Returns:
-            What `Recognizer.transcribe` gives for the same frames, less any segments that were closed.
+            What `Recognizer.transcribe` gives for the same frames, less what `close_segment` took.
         """
         if not self._clip.complete:
             self._get_pool()

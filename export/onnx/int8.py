@@ -92,6 +92,7 @@ def calibrate(
     bundle.family.check_options(None, "int8")
     if not clips:
         raise InputError("INT8 needs clips of signing to calibrate on.")
+    settings = replace(settings, start=0.0, end=None)  # They are times in the input, not in these clips.
     squares = [load_squares(clip, settings, bundle.info.input_size, MAX_FRAMES)[1] for clip in clips]
     if len(squares) == 1:
         squares = np.array_split(squares[0], 2)
@@ -173,7 +174,7 @@ def _read(bundle: Bundle, precision: str, clips: Sequence[Pixels], settings: Set
     with Recognizer(
         OpenedBackend("onnxruntime", precision, _open_unchecked(bundle, precision))
     ) as recognizer:
-        return [transcript.text for transcript in recognizer.transcribe_many(clips, settings)]
+        return [transcript.spelling for transcript in recognizer.transcribe_many(clips, settings)]
 
 
 def whole_clip_inputs(bundle: Bundle, frames: Pixels) -> dict[str, NDArray[Any]]:

@@ -27,7 +27,7 @@ class Decoder:
         on_loss: Called with each lost frame's timestamp in seconds, or None if it has none.
 
     Attributes:
-        packets: How many packets have gone in.
+        packets: How many packets have gone in, or were passed by a seek.
         error: What FFmpeg said of the latest packet that it could not decode, if there was one.
     """
 
@@ -60,6 +60,11 @@ class Decoder:
         yield from map(self._received, self._send(None) or [])
         if self._replay and any(self._is_to_come(pts) for _, pts in self._awaited):
             yield from self._decode_end_again()
+        self._give_up(before=self.packets + 1)
+
+    def stop(self) -> None:
+        """Report the frames that were lost before the latest one, because no more will be asked for."""
+        self._awaited = deque(entry for entry in self._awaited if not self._is_to_come(entry[1]))
         self._give_up(before=self.packets + 1)
 
     def _decode_end_again(self) -> Iterator[av.VideoFrame]:

@@ -18,10 +18,13 @@ from signrt.runtime.media.conversion import as_shown
 from signrt.runtime.media.decoding import Decoder, Packet
 from signrt.runtime.media.frames import Frame, describe_loss
 from signrt.runtime.media.planes import sample_square
-from signrt.runtime.settings import DEFAULT_FPS, MAX_PIXELS, check_picture_size
+from signrt.runtime.settings import DEFAULT_FPS, DEFAULTS, MAX_PIXELS, Settings, check_picture_size
 
 log = logging.getLogger(__name__)
 DURATION_SLACK = 0.25  # Seconds by which a whole file may fall short of the length in its header.
+# These formats index their frames. In others the timestamps may start again, so only reading on can tell the time.
+SEEKABLE_FORMATS = {"mov", "matroska"}
+SEEK_MARGIN = 1.0  # Seconds. A key frame is indexed by when it is decoded, which may be before it is shown.
 # Before 19, which Python 3.10 cannot have, PyAV fails on tags that are not UTF-8 unless told otherwise.
 LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
@@ -39,13 +42,14 @@ def open_video(path: Path) -> InputContainer:
     return container
 
 
-def estimate_frames(path: Path, fps: float) -> int | None:
+def estimate_frames(path: Path, settings: Settings) -> int | None:
     """From the header, which may be wrong: fit for a progress bar only."""
     with open_video(path) as container:
         rate = video_stream(container, str(path)).average_rate
         if not container.duration or not rate:
             return None
-        return round(container.duration / av.time_base * min(float(rate), fps or np.inf))
+        seconds = min(container.duration / av.time_base, settings.end or np.inf) - settings.start
+        return round(max(seconds, 0) * min(float(rate), settings.fps or np.inf))
 
 
 def video_stream(container: InputContainer, name: str) -> av.VideoStream:
@@ -61,10 +65,32 @@ def video_stream(container: InputContainer, name: str) -> av.VideoStream:
     raise InputError(f"{name} has no video track that can be decoded.")
 
 
-def read_video(path: Path, lost: list[float] | None = None) -> Iterator[Frame]:
-    """Every frame of a video file, as `read_container` gives them."""
+def read_video(path: Path, lost: list[float] | None = None, settings: Settings = DEFAULTS) -> Iterator[Frame]:
+    """A video file's frames, as `read_container` gives them, from the `start` to the `end` of the settings."""
     with open_video(path) as container:
-        yield from read_container(container, str(path), lost=lost)
+        can_seek = container.format.name.split(",")[0] in SEEKABLE_FORMATS and path.is_file()
+        origin = _first_stamp(path) if can_seek and settings.start > SEEK_MARGIN else None
+        yield from read_container(container, str(path), lost=lost, settings=settings, origin=origin)
+
+
+def _first_stamp(path: Path) -> float | None:
+    """The timestamp, in seconds, of the first frame that can be decoded."""
+    with open_video(path) as container:
+        stream = video_stream(container, str(path))
+        stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
+        frames = _decode(container, stream, Decoder(stream, lambda stamp: None), str(path))
+        return next((stamp for _, stamp in _stamped(frames, stream)), None)
+
+
+def _seek(container: InputContainer, stream: av.VideoStream, stamp: float, name: str) -> int:
+    """Go to a key frame before a timestamp in seconds. Returns how many of the index's entries that passes."""
+    assert stream.time_base
+    ticks = int(min(stamp / stream.time_base, 2**62))
+    try:
+        container.seek(ticks, stream=stream)
+    except av.FFmpegError as error:
+        raise InputError(f"{name} is damaged or cut short: {error.strerror}.") from error
+    return max(stream.index_entries.search_timestamp(ticks), 0)
 
 
 def read_container(
@@ -73,6 +99,8 @@ def read_container(
     limit: int = MAX_PIXELS,
     low_delay: bool = False,
     lost: list[float] | None = None,
+    settings: Settings = DEFAULTS,
+    origin: float | None = None,
 ) -> Iterator[Frame]:
     """Every frame that can be decoded, timed from the first. Lost frames get one warning in the log.
 
@@ -82,6 +110,8 @@ def read_container(
         limit: The most pixels that a frame may have.
         low_delay: Whether it is live, so that frames, and the warning, must not be held back.
         lost: A list that receives the time of each frame that could not be decoded.
+        settings: Only the frames from their `start` to their `end` are given.
+        origin: The first frame's timestamp. With it, reading seeks to the start instead of decoding up to it.
 
     Raises:
         InputError: It has no video, or is cut short. The frames before the cut come first.
@@ -100,6 +130,8 @@ def read_container(
 
     def on_loss(stamp: float | None) -> None:
         time = clock.place(stamp)
+        if not settings.covers(time):
+            return
         if not low_delay:
             insort(lost_times, time)
         elif not lost_times:  # A live stream has no end at which to sum up.
@@ -107,13 +139,22 @@ def read_container(
             log.warning("%s lost a frame at %.2f s. Frames that cannot be decoded are skipped.", name, time)
 
     decoder = Decoder(stream, on_loss)
+    if origin is not None:
+        clock.advance(origin)
+        decoder.packets = _seek(container, stream, origin + settings.start - SEEK_MARGIN, name)
     is_empty = True
     for frame, stamp in _stamped(_decode(container, stream, decoder, name), stream):
         is_empty = False
+        time = clock.advance(stamp)
+        if not settings.covers(time):
+            if time < settings.start:
+                continue
+            decoder.stop()
+            break
         # Only `as_shown` stretches pixels, and refuses a frame that is too large.
         is_plain = aspect == 1 and frame.width * frame.height <= limit
         shortcut = partial(sample_square, frame) if is_plain else None
-        yield Frame(partial(as_shown, frame, aspect, name, limit), clock.advance(stamp), shortcut)
+        yield Frame(partial(as_shown, frame, aspect, name, limit), time, shortcut)
     if is_empty and decoder.error:
         raise InputError(f"{name} is damaged or cut short: {decoder.error}.")
     if lost_times and not low_delay:

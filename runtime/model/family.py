@@ -84,7 +84,18 @@ class SpellerFamily(Family):
         "This model is MiCT-RANet, which spells. Use `signrt transcribe`, or Recognizer."
     )
 
-    setting_names: tuple[str, ...] = ("decoder", "beam_size", "flow_span", "fps", "crop", "mirror", "denoise")
+    setting_names: tuple[str, ...] = (
+        "decoder",
+        "beam_size",
+        "flow_span",
+        "fps",
+        "crop",
+        "mirror",
+        "denoise",
+        "start",
+        "end",
+        "min_confidence",
+    )
 
     def check_info(self, info: ModelInfo) -> None:
         """A frame must be a square of whole cells, and each temporal layer must have a centre."""

@@ -1,8 +1,9 @@
 """What the pipeline remembers about one clip while its frames pass through the model."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
+from itertools import islice
 from time import perf_counter
 
 import numpy as np
@@ -12,7 +13,9 @@ from signrt.runtime.model.info import ModelInfo
 from signrt.runtime.pipeline.frame_workers import FrameWorkers, PendingBatch
 from signrt.runtime.results import Letter, Transcript
 from signrt.runtime.settings import Settings
-from signrt.runtime.text.ctc_search import BeamSearch
+from signrt.runtime.text.alternatives import KeyFrames
+from signrt.runtime.text.segments import Segmenter
+from signrt.runtime.text.vocabulary_search import start_search
 
 
 class ClipState:
@@ -26,7 +29,9 @@ class ClipState:
         accepted: How many of its frames have gone towards the model.
         decoded: How many of those have come out and been searched.
         ended: Whether its last frame has been accepted.
+        segmenter: Feeds the search, and parts its reading into segments.
         decode_seconds: How long the latest `decode` took.
+        on_attention: As in `Source`.
     """
 
     def __init__(self, name: str, info: ModelInfo, settings: Settings, lost: Sequence[float] = ()) -> None:
@@ -38,10 +43,17 @@ class ClipState:
         self.decoded = 0
         self.ended = False
         self.decode_seconds = 0.0
-        self._search = BeamSearch(info.classes, settings.beam_width)
+        self.on_attention: Callable[[Sequence[float], Values], None] | None = None
+        self._search = start_search(info.classes, settings)
+        self._classes = info.classes
+        self.segmenter = self._new_segmenter()
         self._undecoded_times: deque[float] = deque()
         self._period = settings.frame_period
         self._probabilities = [np.empty((0, len(info.classes)), np.float32)]
+
+    def _new_segmenter(self) -> Segmenter:
+        key_frames = KeyFrames(self._classes, self.settings.beam_width)
+        return Segmenter(self._search, key_frames, self.settings.min_confidence)
 
     @property
     def complete(self) -> bool:
@@ -54,6 +66,11 @@ class ClipState:
         self._undecoded_times.extend(batch.times[:count])
         self.accepted += count
 
+    def report_attention(self, attention: Values) -> None:
+        """Pass on the attention, [frames, cells], to the frames that will be decoded next, if anyone wants it."""
+        if self.on_attention:
+            self.on_attention(list(islice(self._undecoded_times, len(attention))), attention)
+
     def decode(self, probabilities: Values) -> None:
         """Extend the search by the next frames' probabilities, [frames, classes]."""
         began = perf_counter()
@@ -64,7 +81,7 @@ class ClipState:
             if self._undecoded_times and self._undecoded_times[0] > start:
                 self._period = self._undecoded_times[0] - start
             spans.append((start, start + self._period))
-        self._search.extend(probabilities, spans)
+        self.segmenter.extend(probabilities, spans, self.workers.next_movements(len(spans)))
         self.decoded += len(probabilities)
         self.decode_seconds = perf_counter() - began
         if self.settings.keep_probabilities:
@@ -74,7 +91,8 @@ class ClipState:
         """A copy that goes on alone."""
         branch = copy(self)
         branch.workers = self.workers.branch()
-        branch._search = self._search.branch()
+        branch.segmenter = self.segmenter.branch()
+        branch._search = branch.segmenter.search
         branch._undecoded_times = self._undecoded_times.copy()
         branch._probabilities = self._probabilities.copy()
         return branch
@@ -83,6 +101,7 @@ class ClipState:
         """Take the letters so far as final, and start the search afresh."""
         letters = self._search.best()
         self._search.restart()
+        self.segmenter = self._new_segmenter()
         return letters
 
     def transcript(self) -> Transcript:
@@ -91,6 +110,9 @@ class ClipState:
         probabilities = None
         if self.settings.keep_probabilities and self.ended:
             probabilities = np.concatenate(self._probabilities)
-        text = "".join([letter.char for letter in letters])
-        unsettled = 0 if self.complete else len(letters) - self._search.settled()
-        return Transcript(self.name, text, self.decoded, letters, probabilities, tuple(self.lost), unsettled)
+        if self.complete:
+            self.segmenter.finish()
+        segments, unsettled = self.segmenter.reading()
+        text = " ".join([segment.text for segment in segments])
+        lost = tuple(self.lost)
+        return Transcript(self.name, text, self.decoded, letters, probabilities, lost, unsettled, segments)

@@ -9,7 +9,14 @@ from typing import NamedTuple
 
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.model.info import ModelInfo
-from signrt.runtime.preprocess.motion import FlowFrame, Motion, MotionPrior, measure_motion, prepare_frame
+from signrt.runtime.preprocess.motion import (
+    FlowFrame,
+    Motion,
+    MotionPrior,
+    has_moved,
+    measure_motion,
+    prepare_frame,
+)
 from signrt.runtime.settings import Settings
 
 LoadSquare = Callable[[], Pixels]
@@ -22,11 +29,18 @@ class Squares(NamedTuple):
     fault: BaseException | None
 
 
+class Change(NamedTuple):
+    """How a frame differs from the one before: its motion for the prior, and whether anything really moved."""
+
+    motion: Motion | None
+    moved: bool
+
+
 class PendingBatch(NamedTuple):
     """Consecutive frames that a worker is on. Their squares are ready well before their motions."""
 
     squares: "Future[Squares]"
-    motions: "Future[list[Motion | None]]"
+    motions: "Future[list[Change]]"
     times: Sequence[float]
 
 
@@ -42,7 +56,8 @@ class FrameWorkers:
         self._denoise = settings.denoise
         self._prior = MotionPrior(info.map_size, settings.flow_span)
         self._latest_frame: Future[FlowFrame | None] | None = None
-        self._motions: deque[Future[list[Motion | None]]] = deque()
+        self._motions: deque[Future[list[Change]]] = deque()
+        self._moved: deque[bool] = deque()
 
     def start(self, pool: Executor, loaders: Sequence[LoadSquare], times: Sequence[float]) -> PendingBatch:
         """Have a worker fetch the clip's next frames, as the model's squares, and measure their motions."""
@@ -52,7 +67,7 @@ class FrameWorkers:
         self._latest_frame = last_frame
         waiting = deque(loaders)
 
-        def work() -> list[Motion | None]:
+        def work() -> list[Change]:
             loaded = _load(waiting)
             squares.set_result(loaded)
             began = perf_counter()
@@ -69,11 +84,11 @@ class FrameWorkers:
             later = last
             for pixels in reversed(loaded.pixels[:-1]):
                 earlier = prepare_frame(pixels, self._denoise)
-                motions.append(measure_motion(earlier, later))
+                motions.append(_change(earlier, later))
                 later = earlier
             # The pool is first in, first out, so the previous batch's worker has already begun.
             previous = frame_before.result() if frame_before else None
-            motions.append(measure_motion(previous, later) if previous else None)
+            motions.append(_change(previous, later) if previous else Change(None, False))
             self.flow_seconds = (perf_counter() - began) / len(motions)
             return motions[::-1]
 
@@ -88,17 +103,28 @@ class FrameWorkers:
         branch = copy(self)
         branch._prior = self._prior.branch()
         branch._motions = self._motions.copy()
+        branch._moved = self._moved.copy()
         return branch
 
     def next_priors(self, count: int) -> Pixels:
         """The next frames' priors, [count, map, map]. This waits for the flows that they average."""
         while self._motions and self._prior.lacks(count):
-            self._prior.add(self._motions.popleft().result())
+            motions, moved = zip(*self._motions.popleft().result(), strict=True)
+            self._prior.add(motions)
+            self._moved.extend(moved)
         return self._prior.take(count)
+
+    def next_movements(self, count: int) -> list[bool]:
+        """Whether each of the next frames moved. Their priors must have been taken."""
+        return [self._moved.popleft() for _ in range(count)]
 
     def end(self) -> None:
         """Say that no more frames will be started, which lets go of the last one's expansion."""
         self._latest_frame = None
+
+
+def _change(previous: FlowFrame, current: FlowFrame) -> Change:
+    return Change(measure_motion(previous, current), has_moved(previous, current))
 
 
 def _load(waiting: deque[LoadSquare]) -> Squares:

@@ -12,6 +12,7 @@ from signrt.runtime.pipeline.chunker import Chunker
 from signrt.runtime.pipeline.clip_state import ClipState
 from signrt.runtime.pipeline.frame_workers import PendingBatch
 from signrt.runtime.pipeline.source_state import SourceState
+from signrt.runtime.results import Segment
 from signrt.runtime.settings import Settings
 
 Event = tuple[SourceState, ClipState, PendingBatch | None]  # None ends the clip.
@@ -49,23 +50,37 @@ class OfflinePipeline:
         self._workers = workers
         self._batches_started = 0
 
-    def run(self, sources: Iterable[Source], progress: Callable[[int], None]) -> Iterator[SourceState]:
-        """Each source, in order, once it is complete. `progress` is told how many frames were just decoded."""
+    def run(
+        self,
+        sources: Iterable[Source],
+        progress: Callable[[int], None],
+        on_segment: Callable[[Segment], object] | None = None,
+    ) -> Iterator[SourceState]:
+        """Each source, in order, once it is complete.
+
+        `progress` is told how many frames were just decoded. `on_segment` is given each segment, once it is
+        final, of the source that will be yielded next.
+        """
         chunker = self._chunker
-        ended: deque[SourceState] = deque()
+        begun: deque[SourceState] = deque()
         unreadable = None
 
         def collect(leave: int) -> Iterator[SourceState]:
             if decoded := chunker.collect(leave):
                 progress(decoded)
-            while ended and ended[0].complete:
-                yield ended.popleft()
+            while begun:
+                if on_segment:
+                    for segment in begun[0].take_segments():
+                        on_segment(segment)
+                if not begun[0].complete:
+                    break
+                yield begun.popleft()
 
         for state, clip, batch in _ahead(self._start(sources), self._batches_ahead):
+            if not begun or begun[-1] is not state:
+                begun.append(state)
             if batch is None:
                 chunker.end(clip)
-                if clip is state.part:
-                    ended.append(state)
             elif state is not unreadable:
                 squares, fault = batch.squares.result()
                 chunker.add(clip, batch, squares)
@@ -86,8 +101,9 @@ class OfflinePipeline:
     def _start(self, sources: Iterable[Source]) -> Iterator[Event]:
         """Hand the frames to workers. A source's fault is kept with its state, so that the others go on."""
         for source in sources:
-            settings = source.effective(self._settings)
+            settings, framing = source.framed(self._settings)
             state = SourceState(source, self._backend.info, settings, self._lag_with(settings))
+            state.framing = framing
             frames: list[Frame] = []
             fault = None
             try:
@@ -106,7 +122,9 @@ class OfflinePipeline:
                     if len(frames) >= min(1 + self._batches_started // self._workers, MAX_BATCH):
                         yield from self._hand_over(state, state.part, frames)
                 if is_empty:
-                    raise InputError(f"{source.name} has no frames.")
+                    where = f" from {settings.start:g} s" if settings.start else ""
+                    where += f" before {settings.end:g} s" if settings.end else ""
+                    raise InputError(f"{source.name} has no frames{where}.")
             except (InputError, OSError) as error:
                 fault = error
             yield from self._hand_over(state, state.part, frames)

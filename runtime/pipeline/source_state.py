@@ -1,6 +1,7 @@
 """One source's way through the pipeline. A recording's resets cut it into clips, and its keys edit their text."""
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,9 +11,11 @@ from signrt.runtime.media.frames import Source
 from signrt.runtime.media.recording import Edit, RecordedSource
 from signrt.runtime.model.info import ModelInfo
 from signrt.runtime.pipeline.clip_state import ClipState
-from signrt.runtime.results import Letter, Transcript
+from signrt.runtime.pipeline.replay import ReplayedCaption
+from signrt.runtime.preprocess.crop import Framing
+from signrt.runtime.results import Segment, Transcript
 from signrt.runtime.settings import Settings
-from signrt.runtime.text.editing import edited
+from signrt.runtime.text.segments import Passage
 
 HALF_MILLISECOND = 0.0005  # A recording's times are whole milliseconds.
 
@@ -23,15 +26,16 @@ class Part(ClipState):
     Attributes:
         times: When each of its frames that have been started was taken.
         pauses: For each pause that the search has yet to reach, how many frames come before it.
-        closed: The letters before the latest pause that the search has passed.
+        closed: The passages before the latest pause that the search has passed.
         endings: The keys and the resets that follow its last frame.
     """
 
     def __init__(self, source: Source, info: ModelInfo, settings: Settings) -> None:
         super().__init__(source.name, info, settings, source.lost)
+        self.on_attention = source.on_attention
         self.times: list[float] = []
         self.pauses: deque[int] = deque()
-        self.closed: list[Letter] = []
+        self.closed: list[Passage] = []
         self.endings: list[Edit] = []
 
     def decode(self, probabilities: Values) -> None:
@@ -39,7 +43,9 @@ class Part(ClipState):
         while self.pauses and self.pauses[0] < self.decoded + len(probabilities):
             count = max(self.pauses.popleft() - self.decoded, 0)
             super().decode(probabilities[:count])
-            self.closed += self.close_segment()
+            self.segmenter.finish()
+            self.closed += self.segmenter.passages
+            self.close_segment()
             probabilities = probabilities[count:]
         super().decode(probabilities)
 
@@ -56,16 +62,20 @@ class SourceState:
     Attributes:
         part: The part that the latest frame belongs to.
         fault: Why the source could not be read to its end, if it could not.
+        framing: The part of a file's picture that the model sees.
     """
 
     def __init__(self, source: Source, info: ModelInfo, settings: Settings, lag: int) -> None:
         self.part = Part(source, info, settings)
         self.fault: Exception | None = None
+        self.framing = Framing()
         self._source = source
         self._info = info
         self._lag = lag
         self._parts = [self.part]
-        self._edits = deque(source.edits if isinstance(source, RecordedSource) else ())
+        edits = source.edits if isinstance(source, RecordedSource) else ()
+        self._edits = deque(edit for edit in edits if settings.covers(max(edit.after, 0.0)))
+        self._segments_taken = 0
 
     @property
     def complete(self) -> bool:
@@ -86,41 +96,52 @@ class SourceState:
         if self._edits:
             self.part.times.append(time)
 
+    def take_segments(self) -> Sequence[Segment]:
+        """The segments that have become final since the last call. A recording's are final only at its end."""
+        segments: Sequence[Segment] = ()
+        if self.complete:
+            segments = self.transcript().segments
+        elif not isinstance(self._source, RecordedSource):  # A later key may erase what came before.
+            segments = self.part.segmenter.segments
+        taken = segments[self._segments_taken :]
+        self._segments_taken += len(taken)
+        return taken
+
     def transcript(self) -> Transcript:
         """The reading of the whole source, once it is complete."""
+        box, others, is_moved = self.framing
+        return replace(self._reading(), crop=box, other_signers=others, crop_moved=is_moved)
+
+    def _reading(self) -> Transcript:
         readings = [part.transcript() for part in self._parts]
         if not isinstance(self._source, RecordedSource):
             return readings[0]
-        letters: list[Letter] = []
-        for part, reading in zip(self._parts, readings, strict=True):
+        caption = ReplayedCaption()
+        for part in self._parts:
             # Keys that come after a fault were meant for letters that could not be read.
             endings = [*self._edits] if part is self.part and not self.fault else part.endings
             endings = [edit for edit in endings if edit.action != "pause"]
-            letters += self._kept(part, [*part.closed, *reading.letters], endings)
+            caption.add(self._kept(part, endings))
             for edit in endings:
-                _apply(edit, letters)
+                caption.apply(edit)
+        text, segments = caption.reading(self.part.settings.min_confidence)
         scores = [reading.probabilities for reading in readings if reading.probabilities is not None]
         return replace(
             readings[-1],
-            text="".join(letter.char for letter in letters),
+            text=text,
+            segments=segments,
             frames=sum(reading.frames for reading in readings),
-            letters=tuple(letters),
+            letters=tuple(caption.letters),
             probabilities=np.concatenate(scores) if scores else None,
         )
 
-    def _kept(self, part: Part, letters: list[Letter], endings: list[Edit]) -> list[Letter]:
+    def _kept(self, part: Part, endings: list[Edit]) -> list[Passage]:
+        passages = [*part.closed, *part.segmenter.passages]
         if not (endings and endings[0].drops_look_ahead and self._lag and part.times):
-            return letters
+            return passages
         first_unread = part.times[-self._lag :][0]
-        return [letter for letter in letters if letter.start < first_unread]
-
-
-def _apply(edit: Edit, letters: list[Letter]) -> None:
-    """Edit the letters in place. A space or a new line takes the time of its key, and lasts no time."""
-    if edit.action == "finish" or edit.action == "pause":
-        return
-    text = "".join(letter.char for letter in letters)
-    changed = edited(text, edit.action)
-    time = max(edit.after, 0.0)
-    del letters[len(changed) :]
-    letters += [Letter(char, time, time, 1.0) for char in changed[len(text) :]]
+        kept = []
+        for passage in passages:
+            if letters := tuple(letter for letter in passage.letters if letter.start < first_unread):
+                kept.append(passage if letters == passage.letters else Passage(letters))
+        return kept

@@ -22,13 +22,17 @@ Grey = NDArray[np.uint8]
 Motion = NDArray[np.float32]
 CELL_SIDE = 8  # In flow's pixels.
 MIDDLE = slice(CELL_SIDE // 2 - 1, CELL_SIDE // 2 + 1)
+THUMBNAIL_STEP = 4  # Averaging this many of flow's pixels each way cuts the noise, and still shows a finger.
+# In a thumbnail, noise with a deviation of 12 grey levels reached 9, and a real signing hand gave 21 to 156.
+NOISE_LEVELS = 14
 
 
 class FlowFrame(NamedTuple):
-    """The grey picture that flow sees, and what `Flow.prepare` made of it."""
+    """The grey picture that flow sees, what `Flow.prepare` made of it, and a small copy that has less noise."""
 
     grey: Grey
     prepared: Any
+    thumbnail: Grey
 
 
 def flow_input(pixels: Pixels, denoise: bool = False) -> Grey:
@@ -43,7 +47,14 @@ def flow_input(pixels: Pixels, denoise: bool = False) -> Grey:
 def prepare_frame(pixels: Pixels, denoise: bool = False) -> FlowFrame:
     """Make the model's square, RGB [size, size, 3], ready to be compared with the frames on either side."""
     grey = flow_input(pixels, denoise)
-    return FlowFrame(grey, fastest_flow().prepare(grey))
+    side = len(grey) // THUMBNAIL_STEP
+    thumbnail: Any = cv2.resize(grey, (side, side), interpolation=cv2.INTER_AREA)
+    return FlowFrame(grey, fastest_flow().prepare(grey), thumbnail)
+
+
+def has_moved(previous: FlowFrame, current: FlowFrame) -> bool:
+    """Whether any part of the picture changed by more than a camera's noise. A scaled motion cannot tell."""
+    return cv2.norm(previous.thumbnail, current.thumbnail, cv2.NORM_INF) > NOISE_LEVELS
 
 
 def measure_motion(previous: FlowFrame, current: FlowFrame) -> Motion | None:

@@ -133,7 +133,7 @@ class Checkpoint(Exportable):
         )
         if not has_text:
             return readings
-        return readings._replace(text=found.text, reference_text=decode(expected, info, settings.beam_width))
+        return readings._replace(text=found.spelling, reference_text=decode(expected, info, settings.beam_width))
 
     def export(self, folder: PathLike, *precisions: str) -> Bundle:
         """As `Exportable.export`. It also gives an earlier INT8 calibration the known answers that it lacks."""

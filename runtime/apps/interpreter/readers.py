@@ -2,6 +2,7 @@
 
 import math
 from collections import deque
+from dataclasses import replace
 from typing import Any, Protocol
 
 from signrt.runtime import Classifier, Letter, Recognizer, Settings
@@ -91,7 +92,7 @@ class LetterReader:
         self._reading = NO_READING
         self._preview = NO_READING
         self._segment_began = -math.inf
-        self._stream = recognizer.stream(settings)
+        self._stream = recognizer.stream(replace(settings, min_confidence=0))  # A caption shows every letter.
         self._undecoded_times: deque[float] = deque()
         self._decoded_frames = 0
         self._last_letter_time = -math.inf
@@ -149,7 +150,7 @@ class LetterReader:
 
     def _choose_letters(self) -> None:
         letters = self._reading.letters
-        settled = letters[: self._reading.settled]
+        settled = letters[: self._reading.settled_letters]
         lead = max(self._preview.frames - self._decoded_frames, 0)
         if lead:
             # A preview from before a pause still holds the letters that have become final since.

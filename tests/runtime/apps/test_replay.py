@@ -137,7 +137,7 @@ def test_the_command_line(signrt, bundle, recognizer, video, tmp_path):
     assert signrt("transcribe", folder, *command).succeeded().out == f"{text}\n"
     assert len(signrt("transcribe", folder, video, *command).succeeded().out.splitlines()) == 2
     subtitles = signrt("transcribe", folder, *command, "--format", "srt").succeeded().out
-    assert subtitles == to_srt(recognizer.transcribe(folder).letters) != ""
+    assert subtitles == to_srt(recognizer.transcribe(folder).segments) != ""
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ from signrt.bench.accuracy.scoring import Errors, Scoreboard
 from signrt.runtime import Letter
 from signrt.runtime.text.alignment import align
 from signrt.runtime.text.ctc_search import BeamSearch
+from signrt.runtime.text.segments import Passage
 from signrt.runtime.text.subtitles import to_srt, to_vtt
 
 CLASSES = ("", "a", "b")
@@ -68,27 +69,29 @@ def test_exact_zeros_and_a_very_long_clip():
     assert text(search(np.eye(3, dtype=np.float32)[[1, 1, 0, 1, 2] * 20_000], 5)) == "aab" * 20_000
 
 
-def letters_at(*timed):
-    return [Letter(char, start, start + 0.25, 1.0) for char, start in timed]
+def segment_at(*timed):
+    return Passage(tuple(Letter(char, start, start + 0.25, 1.0) for char, start in timed)).segment()
 
 
 def test_cues_split_at_pauses_and_never_overlap():
-    letters = letters_at(("h", 0), ("i", 0.5), (" ", 3), ("o", 3661.5), ("k", 3662))
+    segments = [segment_at(("h", 0), ("i", 0.5), (" ", 3)), segment_at(("o", 3661.5), ("k", 3662))]
     assert (
-        to_srt(letters) == "1\n00:00:00,000 --> 00:00:01,750\nhi\n\n2\n01:01:01,500 --> 01:01:03,250\nok\n\n"
+        to_srt(segments) == "1\n00:00:00,000 --> 00:00:01,500\nhi\n\n2\n01:01:01,500 --> 01:01:03,000\nok\n\n"
     )
-    unbroken = to_vtt(letters_at(*(("a", index / 2) for index in range(16))))
+    unbroken = to_vtt([segment_at(*((char, index / 2) for index, char in enumerate("a" * 16 + " b c")))])
     assert (
         unbroken
-        == f"WEBVTT\n\n00:00:00.000 --> 00:00:07.000\n{'a' * 14}\n\n00:00:07.000 --> 00:00:08.750\naa\n\n"
+        == f"WEBVTT\n\n00:00:00.000 --> 00:00:08.500\n{'a' * 16}\n\n00:00:08.500 --> 00:00:10.500\nb c\n\n"
     )
+    wide = to_srt([segment_at(*((char, index / 100) for index, char in enumerate("abcdefghi " * 5)))])
+    assert wide.splitlines()[2::4] == [" ".join(["abcdefghi"] * 4), "abcdefghi"]
     assert (to_srt([]), to_vtt([])) == ("", "WEBVTT\n\n")
 
 
 def test_captions_keep_text_as_text():
-    letters = letters_at(*((char, 0) for char in "<b>&amp;-->{\\an8}"))
-    assert to_vtt(letters).splitlines()[3] == "&lt;b&gt;&amp;amp;--&gt;{\\an8}"
-    line = to_srt(letters).splitlines()[2]
+    segments = [segment_at(*((char, 0) for char in "<b>&amp;-->{\\an8}"))]
+    assert to_vtt(segments).splitlines()[3] == "&lt;b&gt;&amp;amp;--&gt;{\\an8}"
+    line = to_srt(segments).splitlines()[2]
     assert line.replace("\N{WORD JOINER}", "") == "<b>&amp;-->{\\an8}"
     assert not any(markup in line for markup in ("<b", "-->", "{\\"))
 

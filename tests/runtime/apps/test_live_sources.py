@@ -235,7 +235,7 @@ def long_video(clip, tmp_path):
 def test_ctrl_c_keeps_the_last_letter_of_hello(published, reference, tmp_path):
     frames = read_frames(reference / "hello.mp4")
     video = write_video(tmp_path / "hello.mkv", [*frames, *[frames[-1]] * 30], rate=3)
-    with webcam("--source", video, "--headless", "-m", published("reader")) as process:
+    with webcam("--source", video, "--headless", "--no-preview", "-m", published("reader")) as process:
         assert any(json.loads(line)["text"] == "hell" for line in process.stdout)
         process.send_signal(signal.SIGINT)
         last = json.loads(process.stdout.readlines()[-1])
@@ -246,7 +246,8 @@ def test_ctrl_c_keeps_the_last_letter_of_hello(published, reference, tmp_path):
 @posix_only
 @each_signal
 def test_a_signal_waits_for_a_slow_flush(number, status, bundle, recognizer, long_video):
-    with webcam("--source", long_video, "--headless", "-m", bundle, flush_seconds=2) as process:
+    options = ["--headless", "--no-preview", "-m", bundle]
+    with webcam("--source", long_video, *options, flush_seconds=2) as process:
         shown = [json.loads(line) for line in islice(process.stdout, 3)]
         process.send_signal(number)
         last = json.loads(process.stdout.readlines()[-1])

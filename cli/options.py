@@ -19,11 +19,13 @@ from signrt.runtime.backends.choice import parse_device
 from signrt.runtime.backends.registry import BACKENDS, all_precisions
 from signrt.runtime.errors import OptionError
 from signrt.runtime.files.label_files import read_labels
+from signrt.runtime.files.word_lists import read_vocabulary
 from signrt.runtime.model.training import TrainingFacts
-from signrt.runtime.settings import DEFAULT_FPS, DEFAULTS, parse_crop
+from signrt.runtime.settings import DEFAULT_FPS, DEFAULTS, parse_crop, parse_time
 from signrt.runtime.temporal.window import check_window
 
 FLOW_SPAN_HELP = "How many frames of optical flow are averaged to tell the model where the hand moves (odd)."
+VOCABULARY_HELP = "Names and terms that are likely to be spelled, one on each line."
 NO_MODEL = """A model is needed: give a checkpoint or a bundle with -m.
 signrt has no trained weights. Florent Mahoudeau links his from the README of
 https://github.com/fmahoudeau/MiCT-RANet-ASL-FingerSpelling; download one in a browser:
@@ -113,6 +115,7 @@ class ReadingOptions:
     beam_size: Annotated[
         int | None, Option(help="Hypotheses that beam search keeps.", show_default=str(DEFAULTS.beam_size))
     ] = None
+    vocabulary: Annotated[Path | None, Option(help=VOCABULARY_HELP, metavar="FILE")] = None
     flow_span: Annotated[int | None, Option(help=FLOW_SPAN_HELP, show_default=str(DEFAULTS.flow_span))] = None
     fps: Annotated[
         float | None,
@@ -121,7 +124,7 @@ class ReadingOptions:
         ),
     ] = None
     crop: Annotated[
-        str | None, Option(help="auto (the centre square), none, or X,Y,WIDTH,HEIGHT.", show_default="auto")
+        str | None, Option(help="auto (finds the signer), centre, none, or X,Y,WIDTH,HEIGHT.", show_default="auto")
     ] = None
     mirror: Annotated[bool | None, Option(help="Mirror the picture, for a left-handed signer.")] = None
     denoise: Annotated[bool | None, Option(help="Denoise the picture that flow sees.")] = None
@@ -131,11 +134,26 @@ class ReadingOptions:
         return given_settings(**vars(self), keep_probabilities=keep_probabilities)
 
 
+@dataclass(frozen=True)
+class TranscriptOptions(ReadingOptions):
+    """Those, and which part of each input becomes a transcript."""
+
+    start: Annotated[str | None, Option(help="Where to begin, in seconds or H:MM:SS.", metavar="TIME")] = None
+    end: Annotated[str | None, Option(help="Where to stop, in seconds or H:MM:SS.", metavar="TIME")] = None
+    min_confidence: Annotated[
+        float | None, Option(help="Leave out segments with less confidence, from 0 to 1.", show_default="0")
+    ] = None
+
+
 def given_settings(**options: Any) -> Settings:
     """`Settings` from options of the same names, with the crop as text. Those that are None were not given."""
     given = {name: value for name, value in options.items() if value is not None}
     if "crop" in given:
         given["crop"] = parse_crop(given["crop"])
+    for name in given.keys() & {"start", "end"}:
+        given[name] = parse_time(given[name])
+    if "vocabulary" in given:
+        given["vocabulary"] = read_vocabulary(given["vocabulary"])
     return Settings(**given)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError
 from signrt.runtime.files.storage import check_exists
 from signrt.runtime.media.frames import Frame, Source, at_most, checked_pixels, model_square
+from signrt.runtime.media.framing import frame_file
 from signrt.runtime.media.recording import (
     SQUARES_NAME,
     RecordedSource,
@@ -23,6 +25,7 @@ from signrt.runtime.media.recording import (
 from signrt.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 Input = str | os.PathLike[str] | Iterable[Pixels] | Source | Callable[[], Source]
 
 
@@ -52,7 +55,7 @@ def open_source(
 def load_squares(given: Input, settings: Settings, size: int, limit: int) -> tuple[str, Pixels]:
     """A source's name, and up to `limit` of its frames as the model sees them."""
     source = open_source(given, settings)
-    settings = source.effective(settings)
+    settings, _ = source.framed(settings)
     squares = [model_square(frame, settings, size, source.name) for frame in islice(source.frames, limit)]
     if not squares:
         raise InputError(f"{source.name} has no frames.")
@@ -95,12 +98,18 @@ def _recording(
     )
     lost: list[float] = []
     frames = _file_frames(squares if is_exact else recording.video, replayed, lost)
-    return RecordedSource(name, frames, "none" if is_exact else None, replayed, lost, edits)
+    # The signer sat in the square that the live app showed, so the replay keeps it.
+    find_framing = partial(frame_file, recording.video, replayed, searches=False)
+    return RecordedSource(
+        name, frames, "none" if is_exact else None, replayed, lost, edits, find_framing=find_framing
+    )
 
 
 def _file_source(name: str, path: Path, settings: Settings) -> Source:
     lost: list[float] = []
-    return Source(name, _file_frames(path, settings, lost), lost=lost)
+    return Source(
+        name, _file_frames(path, settings, lost), lost=lost, find_framing=partial(frame_file, path, settings)
+    )
 
 
 def _file_frames(path: Path, settings: Settings, lost: list[float]) -> Iterator[Frame]:
@@ -109,12 +118,12 @@ def _file_frames(path: Path, settings: Settings, lost: list[float]) -> Iterator[
     if path.is_dir():
         from signrt.runtime.media.pictures import list_frames, read_picture
 
-        for index, picture in enumerate(list_frames(path)):
-            yield Frame(partial(read_picture, picture), index * settings.frame_period)
+        for time, picture in _timed(list_frames(path), settings):
+            yield Frame(partial(read_picture, picture), time)
     else:
         from signrt.runtime.media.video import read_video
 
-        yield from at_most(settings.fps, read_video(path, lost))
+        yield from at_most(settings.fps, read_video(path, lost, settings))
 
 
 def _array_frames(frames: Iterable[Pixels], settings: Settings) -> Iterator[Frame]:
@@ -125,8 +134,18 @@ def _array_frames(frames: Iterable[Pixels], settings: Settings) -> Iterator[Fram
         raise InputError(f"Expected a path, or frames as (frames, height, width, 3), not {found}.")
     # A generator may refill the same buffer before a worker has read it.
     keep = np.asarray if isinstance(frames, np.ndarray | Sequence) else np.array
-    for index, frame in enumerate(frames):
-        yield Frame(partial(np.asarray, keep(checked_pixels(frame))), index * settings.frame_period)
+    for time, frame in _timed(frames, settings):
+        yield Frame(partial(np.asarray, keep(checked_pixels(frame))), time)
+
+
+def _timed(pictures: Iterable[T], settings: Settings) -> Iterator[tuple[float, T]]:
+    """Gives times to pictures that have none, and keeps those from the settings' start to their end."""
+    for index, picture in enumerate(pictures):
+        time = index * settings.frame_period
+        if settings.covers(time):
+            yield time, picture
+        elif time > settings.start:
+            return
 
 
 def estimate_frames(path: Path, settings: Settings) -> int | None:
@@ -134,8 +153,8 @@ def estimate_frames(path: Path, settings: Settings) -> int | None:
     from signrt.runtime.media import pictures, video
 
     try:
-        return (
-            len(pictures.list_pictures(path)) if path.is_dir() else video.estimate_frames(path, settings.fps)
-        )
+        if path.is_dir():
+            return len(list(_timed(pictures.list_pictures(path), settings)))
+        return video.estimate_frames(path, settings)
     except (InputError, OSError):
         return None

@@ -89,6 +89,9 @@ class BeamSearch:
                 spelling = (spelling, spelling[1] + 1, label, start, end, chance)
             self._beam.append((total - best, key, label, spelling))
 
+    def commit(self, count: int) -> None:
+        """Hear that the best reading's first `count` letters were found final. A plain search need do nothing."""
+
     def settled(self) -> int:
         """How many leading letters all the readings share. Every later reading extends one of these."""
         spellings = [hypothesis[3] for hypothesis in self._beam]
@@ -118,8 +121,21 @@ class BeamSearch:
                     self._first_unsettled[id(noted)] = (noted, first)
         return len(firsts) == 1
 
-    def best(self) -> tuple[Letter, ...]:
-        """The likeliest reading so far. Only the letters that changed since the last call are rebuilt."""
+    @property
+    def hypotheses(self) -> Sequence[tuple[float, int, int, Spelling]]:
+        """The beam, best first: each reading's log probability, text hash, last frame's class and spelling."""
+        return self._beam
+
+    def context(self, text: int, last: int) -> object:
+        """What decides how a hypothesis scores later frames, apart from its last frame's class. Here, nothing."""
+        return None
+
+    def best(self, skip: int = 0) -> tuple[Letter, ...]:
+        """The likeliest reading so far, less its first `skip` letters."""
+        return tuple(self._best_letters()[skip:])
+
+    def _best_letters(self) -> list[Letter]:
+        """Only the letters that changed since the last call are rebuilt."""
         spelling = self._beam[0][3]
         changed = []
         while (length := spelling[1]) and not (
@@ -130,13 +146,18 @@ class BeamSearch:
         changed.reverse()
         self._shown[length:] = changed
         self._letters[length:] = [Letter(self._classes[node[2]], *node[3:]) for node in changed]
-        return tuple(self._letters)
+        return self._letters
+
+
+def nodes_after(spelling: Spelling, count: int) -> list[Spelling]:
+    """The nodes of a spelling's letters, without the first `count`."""
+    nodes = []
+    while spelling[1] > count:
+        nodes.append(spelling)
+        spelling = spelling[0]
+    return nodes[::-1]
 
 
 def _classes_after(spelling: Spelling, count: int) -> list[int]:
     """The classes of a spelling's letters, without the first `count`."""
-    classes = []
-    while spelling[1] > count:
-        classes.append(spelling[2])
-        spelling = spelling[0]
-    return classes[::-1]
+    return [node[2] for node in nodes_after(spelling, count)]

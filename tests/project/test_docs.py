@@ -9,6 +9,7 @@ import pytest
 
 import signrt.runtime
 from signrt.bench.accuracy.lists import read_chicago_list, read_fsboard_list
+from signrt.bench.accuracy.own_clips import read_own_list
 from signrt.bench.accuracy.scoring import Scoreboard
 from signrt.bench.reporting.report import Report
 from signrt.export.models.mict_ranet.conf import read_conf
@@ -17,8 +18,10 @@ from signrt.runtime import Letter, Transcript
 from signrt.runtime.apps.server.protocol import decode_command
 from signrt.runtime.bundle.manifest import Manifest
 from signrt.runtime.media.recording import read_recording
+from signrt.runtime.results import Alternative
 from signrt.runtime.temporal.tables import StreamPlanner
 from signrt.runtime.temporal.window import WindowPlanner
+from signrt.runtime.text.segments import Passage
 from signrt.runtime.text.subtitles import to_srt, to_vtt
 
 ROOT = Path(__file__).parents[2]
@@ -136,9 +139,11 @@ def test_the_output_formats_show_one_transcript():
     (line,) = examples("docs/usage.md", "json")
     fields = json.loads(line)
     letters = tuple(Letter(**letter) for letter in fields["letters"])
+    others = tuple(Alternative(**other) for other in fields["segments"][0]["alternatives"])
+    segments = fields["segments"] = (Passage(letters, others).segment(),)
     assert json.dumps(Transcript(**fields | {"letters": letters}).to_dict()) == line.strip()
-    assert examples("docs/usage.md", "srt") == [to_srt(letters).removesuffix("\n")]
-    assert examples("docs/usage.md", "vtt") == [to_vtt(letters).removesuffix("\n")]
+    assert examples("docs/usage.md", "srt") == [to_srt(segments).removesuffix("\n")]
+    assert examples("docs/usage.md", "vtt") == [to_vtt(segments).removesuffix("\n")]
 
 
 def test_the_manifest_is_one_that_signrt_would_write():
@@ -169,9 +174,18 @@ def test_the_configuration_opens(tmp_path):
     assert None not in vars(conf).values()
 
 
-def test_the_data_set_lists_open_and_give_the_report(tmp_path):
+def test_the_data_set_lists_open_and_give_the_report(tmp_path, video):
     report, _, fsboard = examples("docs/accuracy.md", "json")
-    authors, publishers = examples("docs/accuracy.md", "csv")
+    plain, headed, authors, publishers = examples("docs/accuracy.md", "csv")
+    (tmp_path / "monday/frames-of-clip8").mkdir(parents=True)
+    (tmp_path / "monday/frames-of-clip8/1.png").touch()
+    (tmp_path / "monday/clip7.mp4").write_bytes(video.read_bytes())
+    for text in (plain, headed):
+        clips = read_own_list(saved(tmp_path / "mine.csv", text), tmp_path)
+        assert [(clip.source.name, clip.label) for clip in clips] == [
+            ("clip7.mp4", "New York"),
+            ("frames-of-clip8", "ASL"),
+        ]
     for text in (authors, publishers):
         entries, _ = read_chicago_list(saved(tmp_path / "test.csv", text), "test")
         assert entries[0] == ("signer1/clip7", "new york", 64)

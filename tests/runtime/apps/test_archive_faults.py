@@ -124,7 +124,7 @@ def test_the_output_s_name_chooses_subtitles(name, to_text, signrt, bundle, reco
     command = ["transcribe", video, "-m", bundle, "-o", output]
     for fps in (10, 30):
         assert signrt(*command, "--fps", fps).succeeded().out == ""
-        assert output.read_text() == to_text(recognizer.transcribe(video, Settings(fps=fps)).letters)
+        assert output.read_text() == to_text(recognizer.transcribe(video, Settings(fps=fps)).segments)
     corrected = output.read_text().replace("00:00:0", "00:00:1")
     output.write_text(corrected)
     (tmp_path / f"theirs-{name}").write_text(corrected)

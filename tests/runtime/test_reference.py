@@ -85,7 +85,11 @@ def test_window_mode(window, published, hand, expected):
         )
 
 
-def test_tensorrt_back_end_under_simulation(simulate, signrt, published, hand, expected, tmp_path):
+def test_tensorrt_back_end_under_simulation(
+    simulate, signrt, published, hand, expected, tmp_path, monkeypatch
+):
+    # Known answers in every shape take minutes at this size, and the test of `hello` below runs them.
+    monkeypatch.setattr("signrt.runtime.backends.choice.check_backend", lambda *arguments: [])
     simulation = simulate(seed=7)
     signrt(
         "build", "-m", prepare(published("v1-34")).bundle().folder, "--target", "sm75", "-o", tmp_path

@@ -18,6 +18,7 @@ from signrt.runtime.bundle.bundle import MANIFEST_NAME, Bundle
 from signrt.runtime.errors import BackendError, OptionError
 from signrt.runtime.media.frames import describe_loss
 from signrt.runtime.media.opening import Input, open_source
+from signrt.runtime.preprocess.crop import Framing
 from signrt.runtime.results import Result, UnreadableSource
 
 log = logging.getLogger(__name__)
@@ -209,6 +210,9 @@ class Cluster(ExitStack):
                         progress(transcript.frames)
                         if transcript.lost_frames:  # A worker's own warnings are not shown.
                             log.warning("%s", describe_loss(name, transcript.lost_frames))
+                        framing = Framing(transcript.crop, transcript.other_signers, transcript.crop_moved)
+                        if notice := framing.notice(name):
+                            log.info("%s", notice)
                         yield index, _with_name(result, name)
             if size == 1:
                 break

@@ -27,8 +27,8 @@ from signrt.runtime.backends.choice import parse_device
 from signrt.runtime.backends.contract import Backend
 from signrt.runtime.backends.cuda.driver import NoGpuError, find_gpu
 from signrt.runtime.backends.registry import BACKENDS, DeviceKind, backends_for
-from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.backends.winograd.switch import FRAMES_BEFORE_BUILDING
+from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.errors import BackendError, InputError, OptionError
 from signrt.runtime.media.opening import load_squares
 from signrt.runtime.model.info import ModelInfo

@@ -70,7 +70,11 @@ class OutputFolder(ExitStack):
         Raises:
             InputError: The folder holds files that were made with another model or other settings.
         """
-        self._run_for = lambda recorded: describe(settings if recorded is None else settings.over(recorded))
+
+        def run_for(recorded: Settings | None) -> dict[str, str]:
+            return describe(settings if recorded is None else settings.over(recorded))
+
+        self._run_for = run_for
         self._check_same_run()
         self._names = self._choose_names(inputs)
         self._stamps = {clip: _stamp(clip) for clip in self._names}

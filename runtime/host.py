@@ -23,5 +23,6 @@ def require_packages(*names: str, extra: str = "export") -> None:
     """Raise a BackendError that names signrt's `extra` if any of these modules is not installed."""
     if missing := [name for name in names if importlib.util.find_spec(name) is None]:
         raise BackendError(
-            f"This needs {', '.join(missing)}, from signrt's `{extra}` extra. A bundle runs without it."
+            f"This needs {', '.join(missing)}, from signrt's `{extra}` extra. "
+            "`signrt doctor` prints the command that installs it."
         )

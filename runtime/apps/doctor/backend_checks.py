@@ -10,9 +10,10 @@ from signrt.runtime.apps.doctor.findings import (
     DATA_CENTRE_EXTRAS,
     Finding,
     choose_cuda_extra,
-    install_advice,
-    reinstall_advice,
+    keeping_cuda_version,
+    wants_gpu_extras,
 )
+from signrt.runtime.apps.doctor.install_commands import install_advice, reinstall_advice
 from signrt.runtime.backends.cuda.driver import Gpu
 from signrt.runtime.backends.registry import BACKENDS, BackendSpec
 from signrt.runtime.backends.tensorrt.api import TensorRt, import_tensorrt
@@ -66,7 +67,10 @@ def _check_tensorrt(spec: BackendSpec, gpu: Gpu | None, bundle: Bundle | None) -
     try:
         trt = import_tensorrt()
     except BackendError as error:
-        yield Finding(spec.title, "absent", str(error), install_advice(cuda_extra))
+        if wants_gpu_extras(gpu):
+            yield Finding(spec.title, "absent", str(error), install_advice(cuda_extra))
+        else:
+            yield Finding(spec.title, "absent", "It needs a GPU.")
         return
     name = f"{trt.name} {trt.version}"
     if gpu is None:
@@ -138,7 +142,7 @@ def _check_torch(spec: BackendSpec, gpu: Gpu | None, bundle: Bundle | None) -> I
     if importlib.util.find_spec("torch") is None:  # The finding for the `export` extra says so.
         return
     cuda_extra = choose_cuda_extra(gpu)
-    yield _probe(spec, None, reinstall_advice(["torch"], "cu12,export" if cuda_extra == "cu12" else "export"))
+    yield _probe(spec, None, reinstall_advice(["torch"], keeping_cuda_version("export", gpu)))
     if gpu:
         fix = (
             "pip uninstall -y torch, then run the command that https://pytorch.org/get-started gives "

@@ -1,6 +1,5 @@
-"""The result of a check, and the advice on installing that several checks give."""
+"""The result of a check, and the choice of extras that several checks advise."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -30,9 +29,12 @@ class Finding:
     fix: str = ""
 
 
-def install_advice(extra: str) -> str:
-    """The command that installs `extra`, which may be several extras with commas between them."""
-    return f'In signrt\'s folder: pip install ".[{extra}]"'
+def wants_gpu_extras(gpu: Gpu | None) -> bool:
+    """Whether advice may name a GPU extra: there is a GPU, or the user chose one to build engines here.
+
+    NVIDIA's other packages are no sign of that, since PyTorch brings them to any Linux machine.
+    """
+    return gpu is not None or bool(installed_versions("tensorrt.*"))
 
 
 def choose_cuda_extra(gpu: Gpu | None) -> str:
@@ -44,6 +46,6 @@ def choose_cuda_extra(gpu: Gpu | None) -> str:
     return "cu13"
 
 
-def reinstall_advice(packages: Iterable[str], extra: str) -> str:
-    """The command that removes `packages` and installs `extra`. pip would otherwise take them to be whole."""
-    return f'In signrt\'s folder: pip uninstall -y {" ".join(packages)} && pip install ".[{extra}]"'
+def keeping_cuda_version(extra: str, gpu: Gpu | None) -> str:
+    """`extra`, with `cu12` where that is in use. Alone, an extra that needs torch brings its CUDA 13 build."""
+    return f"cu12,{extra}" if wants_gpu_extras(gpu) and choose_cuda_extra(gpu) == "cu12" else extra

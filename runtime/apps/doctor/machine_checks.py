@@ -7,15 +7,15 @@ from pathlib import Path
 
 from signrt.runtime.apps.doctor.backend_checks import diagnose_backends
 from signrt.runtime.apps.doctor.findings import (
-    CUDA_12_PACKAGES,
     CUDA_13_DRIVER,
     CUDA_13_PACKAGES,
     DATA_CENTRE_EXTRAS,
     Finding,
     choose_cuda_extra,
-    install_advice,
-    reinstall_advice,
+    keeping_cuda_version,
+    wants_gpu_extras,
 )
+from signrt.runtime.apps.doctor.install_commands import install_advice, reinstall_advice
 from signrt.runtime.backends.cuda.driver import Gpu, NoGpuError, find_gpu
 from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.errors import BackendError
@@ -24,8 +24,8 @@ from signrt.runtime.host import installed_versions
 
 FEATURES = {
     "export": ("torch", "onnx", "onnxscript", "safetensors"),
-    "keras": ("keras",),
-    "bench": ("h5py", "matplotlib", "psutil"),
+    "keras": ("keras", "h5py", "torch"),
+    "bench": ("h5py", "matplotlib", "psutil", "torch"),
     "live": ("starlette", "uvicorn", "websockets", "prometheus_client"),
     "ray": ("ray",),
 }
@@ -66,8 +66,7 @@ def diagnose(bundle: Bundle | None = None) -> Iterator[Finding]:
     for extra, modules in FEATURES.items():
         missing = [module for module in modules if importlib.util.find_spec(module) is None]
         detail = f"Missing {', '.join(missing)}" if missing else "Installed"
-        # Alone, an extra that needs torch would bring the CUDA 13 build.
-        fix = install_advice(f"cu12,{extra}" if cuda_extra == "cu12" else extra)
+        fix = install_advice(keeping_cuda_version(extra, gpu))
         yield Finding(f"Extra: {extra}", "absent" if missing else "ok", detail, fix if missing else "")
     yield _cameras()
     yield _cache()
@@ -79,8 +78,7 @@ def _clashes(gpu: Gpu | None, cuda_extra: str) -> Iterator[Finding]:
         detail = " ".join(f"{' and '.join(names)} overwrite each other's files." for names in clashes)
         # TensorRT's files are in companions of its package, which are named after it.
         pattern = "|".join(f"{name}(-libs|-bindings)?" for names in clashes for name in names)
-        wants_cuda = gpu or installed_versions(f"{CUDA_12_PACKAGES}|{CUDA_13_PACKAGES}")
-        extras = [cuda_extra if wants_cuda else "cpu"]
+        extras = [cuda_extra if wants_gpu_extras(gpu) else "cpu"]
         if installed_versions("torch"):  # It needs its cuDNN back.
             extras.append("export")
         if installed_versions(r"tensorrt-cu\d+"):

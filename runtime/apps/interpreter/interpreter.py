@@ -7,6 +7,7 @@ from time import perf_counter
 from typing import Any
 
 from signrt.runtime import Recognizer, Settings
+from signrt.runtime.apps.interpreter.caption import Caption
 from signrt.runtime.apps.interpreter.live_model import AnyModel
 from signrt.runtime.apps.interpreter.previews import Previewer
 from signrt.runtime.apps.interpreter.readers import (
@@ -22,7 +23,7 @@ from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError
 from signrt.runtime.media.frames import RateLimit
 from signrt.runtime.model.family import BACKSPACE
-from signrt.runtime.text.editing import Key, edited
+from signrt.runtime.text.editing import Key
 
 RATE_FRAMES = 30  # The frame rate that is reported is the mean over this many.
 
@@ -33,12 +34,13 @@ class Interpreter:
     Args:
         recognizer: An open Recognizer or Classifier. The caller closes it.
         settings: How frames are prepared and decoded.
-        text: What the caption starts with.
+        text: What the caption starts with, or the `caption` of an interpreter that has been flushed.
         held: The `held` of the interpreter that this one takes over from. Without it, the signer may still be
             holding the last sign of `text`.
         previews: Whether to use spare time to show letters that are still within the model's look-ahead.
 
     Attributes:
+        caption: The start of `text`, which only keys can change. `open_letters` follow it.
         frames: How many frames have been pushed.
         recorder: The recording in progress, if any.
     """
@@ -47,7 +49,7 @@ class Interpreter:
         self,
         recognizer: AnyModel,
         settings: Settings,
-        text: str = "",
+        text: str | Caption = "",
         held: str | None = None,
         previews: bool = True,
     ) -> None:
@@ -55,14 +57,15 @@ class Interpreter:
         self.settings = settings
         self.frames = 0
         self.recorder: Recorder | None = None
-        self._settled_text = text
+        self.caption = text if isinstance(text, Caption) else Caption(text)
         self._last_time = -math.inf
         self._rate_limit = RateLimit(settings.fps)
         self._recent_times: deque[float] = deque(maxlen=RATE_FRAMES)
         self._previewer: Previewer | None = None
         if previews and isinstance(recognizer, Recognizer):  # A classifier has no look-ahead.
             self._previewer = Previewer(spare_time_of(recognizer))
-        self._reader = open_reader(recognizer, settings, held or sign_that_ends(text, recognizer))
+        held = held or sign_that_ends(self.caption.text, recognizer)
+        self._reader = open_reader(recognizer, settings, held)
 
     def _restart(self) -> None:
         self._reader = open_reader(self.recognizer, self.settings, self.held)
@@ -75,13 +78,20 @@ class Interpreter:
     @property
     def text(self) -> str:
         """The whole caption, with the latest preview. It changes only when a method is called."""
-        return self._settled_text + "".join(letter.char for letter in self._reader.provisional)
+        return self.caption.text + "".join(letter.char for letter in self._reader.provisional)
 
     @property
     def provisional(self) -> str:
         """The end of `text` that later frames may still change."""
+        _, provisional = self.open_letters
+        return "".join(letter.char for letter in provisional)
+
+    @property
+    def open_letters(self) -> tuple[Letters, Letters]:
+        """The letters since the signer's last pause: those that are settled, and then those that may change."""
         letters = self._reader.provisional
-        return "".join(letter.char for letter in letters[len(letters) - self._reader.unsettled :])
+        settled = len(letters) - self._reader.unsettled
+        return letters[:settled], letters[settled:]
 
     def admits(self, time: float) -> bool:
         """Whether a frame at `time` seconds is wanted, at the target rate. Ask once for each frame.
@@ -97,6 +107,11 @@ class Interpreter:
         return self._rate_limit.admits(time)
 
     def push(self, picture: Pixels, time: float) -> dict[str, Any]:
+        """As `read`, with the whole `text` and its `provisional` end in the reading too."""
+        reading = self.read(picture, time)
+        return {"text": self.text, "provisional": self.provisional, **reading}
+
+    def read(self, picture: Pixels, time: float) -> dict[str, Any]:
         """Read one frame.
 
         Args:
@@ -104,7 +119,7 @@ class Interpreter:
             time: When it was taken, in seconds.
 
         Returns:
-            The reading, as JSON holds it: `text`, `provisional`, `time`, `frames`, `runtime_ms`, `fps`, the
+            The reading, as JSON holds it: `time`, `frames`, `runtime_ms`, `fps`, the
             details that `Reader.push` gives, and for fingerspelling `text_lag_ms`: how long before this
             frame the newest one that `text` reflects was taken.
 
@@ -124,14 +139,14 @@ class Interpreter:
             if self._previewer:
                 self._previewer.follow(self._reader, time, began)
             details["text_lag_ms"] = round(1000 * self._reader.frames_behind / fps) if fps else 0
-        return {"text": self.text, "provisional": self.provisional, **reading, "fps": fps, **details}
+        return {**reading, "fps": fps, **details}
 
     def _settle(self, letters: Letters, picture: Pixels | None = None, time: float = 0.0) -> None:
         for letter in letters:  # Before the recorder, which can fail, so that no text is lost.
             if letter.char == BACKSPACE:
                 self._edit("backspace")
             else:
-                self._settled_text += letter.char
+                self.caption.add(letter)
         if self.recorder:
             if picture is not None:
                 self.recorder.add_frame(picture, time)
@@ -149,12 +164,12 @@ class Interpreter:
 
     def press(self, key: Key) -> None:
         """Edit the caption: add a "space" or an "enter", "backspace" over the last sign, or "delete" it all."""
-        shown = len(self.text)
+        shown = len(self.caption) + len(self._reader.provisional)
         try:
             self.flush()  # What was signed before the key belongs before it.
         finally:  # The recording may have failed, but the key still counts.
             # Backspace is aimed at the last letter that was shown, so any that the flush found after it go too.
-            presses = len(self._settled_text) - shown + 1 if key == "backspace" else 1
+            presses = len(self.caption) - shown + 1 if key == "backspace" else 1
             for _ in range(presses):
                 self._edit(key)
         if self.recorder:
@@ -162,7 +177,7 @@ class Interpreter:
                 self.recorder.add_key(key)
 
     def _edit(self, key: Key) -> None:
-        self._settled_text = edited(self._settled_text, key, typed_signs(self.recognizer).values())
+        self.caption.edit(key, typed_signs(self.recognizer).values())
 
     def start_recording(self, parent: Path) -> None:
         """Record frames, letters and keys into a new folder in `parent`, unless a recording is in progress."""

@@ -108,12 +108,27 @@ class Reply(Struct, tag_field="type", kw_only=True):
     dropped: int | UnsetType = UNSET
 
 
-class State(Reply, tag="state"):
+class TextReply(Reply, kw_only=True):
+    """A reply with the caption: whole, in the first two fields, or as changes, in the other two.
+
+    Attributes:
+        text: The whole caption.
+        provisional: The end of `text` that may still change.
+        keep: How many code points of the client's text stay.
+        letters: What follows those, as `ChangeTracker.take` gives it.
+    """
+
+    text: str | UnsetType = UNSET
+    provisional: str | UnsetType = UNSET
+    keep: int | UnsetType = UNSET
+    letters: list[dict[str, Any]] | UnsetType = UNSET
+
+
+class State(TextReply, tag="state"):
     """All that a client needs to know, apart from readings.
 
     Attributes:
         protocol: The protocol's version.
-        text: The whole caption.
         notice: Something to tell the user once, or "".
         backend: The back end, device and precision in one line.
         family: The model's family. `classes` and `input_size` are the model's too.
@@ -126,7 +141,6 @@ class State(Reply, tag="state"):
         server_source: Whether the pictures come from the server's own source.
         keep_every: The page should send one camera frame in this many.
         words: The words to practise.
-        provisional: The end of `text` that may still change.
         server_id: A name that is new each time that the server starts.
         defaults: The `settings` that the server was started with.
         box: The rectangle that `--crop` gave, as [x, y, width, height] in the camera's pixels, if any.
@@ -135,7 +149,6 @@ class State(Reply, tag="state"):
     """
 
     protocol: int
-    text: str
     notice: str
     backend: str
     family: str
@@ -150,7 +163,6 @@ class State(Reply, tag="state"):
     server_source: bool
     keep_every: int
     words: tuple[str, ...]
-    provisional: str
     server_id: str
     defaults: dict[str, Any]
     box: list[int] | None
@@ -158,10 +170,9 @@ class State(Reply, tag="state"):
     calibration: CalibrationStatus | UnsetType = UNSET
 
 
-class Reading(Reply, tag="reading"):
-    """The answer to a frame: what `Interpreter.push` returns, and the progress of any calibration."""
+class Reading(TextReply, tag="reading"):
+    """The answer to a frame: what `Interpreter.read` returns, and the progress of any calibration."""
 
-    text: str
     time: float
     frames: int
     runtime_ms: float
@@ -173,7 +184,6 @@ class Reading(Reply, tag="reading"):
     reason: str | UnsetType = UNSET
     calibration_left: float | UnsetType = UNSET
     calibration: CalibrationStatus | UnsetType = UNSET
-    provisional: str = ""
     text_lag_ms: int | UnsetType = UNSET
 
 

@@ -8,12 +8,15 @@ from time import monotonic
 from typing import Any
 
 from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
 
 from signrt.runtime import Settings
 from signrt.runtime.apps.interpreter.calibration import CalibrationStatus
+from signrt.runtime.apps.interpreter.caption import Caption
 from signrt.runtime.apps.interpreter.interpreter import Interpreter
 from signrt.runtime.apps.interpreter.recorder import Recorder
 from signrt.runtime.apps.server import protocol
+from signrt.runtime.apps.server.changes import ChangeTracker
 from signrt.runtime.apps.server.config import check_fps
 from signrt.runtime.apps.server.protocol import Command, Reply
 from signrt.runtime.apps.server.refusal import Refusal
@@ -34,13 +37,14 @@ class Session:
     Args:
         service: What the server's clients share.
         is_local: Whether the client is on the server's own machine.
+        changes_only: Whether replies carry changes to the text, instead of all of it. None may then go unsent.
 
     Attributes:
         interpreter: The caption. It is replaced when the settings or the model change.
         wants_to_quit: Whether the owner has asked the server to stop.
     """
 
-    def __init__(self, service: Service, is_local: bool) -> None:
+    def __init__(self, service: Service, is_local: bool, changes_only: bool = False) -> None:
         self._service = service
         self._model = service.model
         self._local_mode = service.config.local_mode
@@ -48,6 +52,7 @@ class Session:
         self._is_owner = self._local_mode is not None and is_local
         self._has_server_source = self._local_mode is not None and self._local_mode.source is not None
         self._lock = threading.Lock()
+        self._changes = ChangeTracker() if changes_only else None
         self._calibrator = service.calibrator
         self._has_sent_outcome = False
         self._notices: list[str] = []  # What the next `state` must tell the user.
@@ -85,7 +90,6 @@ class Session:
         crop = interpreter.settings.crop
         return protocol.State(
             protocol=protocol.PROTOCOL,
-            text=interpreter.text,
             notice=self._take_notices(),
             backend=recognizer.description,
             family=recognizer.info.family,
@@ -100,13 +104,19 @@ class Session:
             server_source=self._has_server_source,
             keep_every=local_mode.keep_every if local_mode else 1,
             words=local_mode.words if local_mode else (),
-            provisional=interpreter.provisional,
             server_id=self._service.server_id,
             defaults=_changeable(self._service.settings, self._service.window),
             box=list(crop) if isinstance(crop, Box) else None,
             idle_seconds=self._service.limits.idle_seconds,
             calibration=outcome or calibration,
+            **self._take_text(),
         )
+
+    def _take_text(self) -> dict[str, Any]:
+        """The fields of a `TextReply`, for one that is sure to be sent."""
+        if self._changes:
+            return self._changes.take(self.interpreter)
+        return {"text": self.interpreter.text, "provisional": self.interpreter.provisional}
 
     def answer(self, message: str | bytes | Command | tuple[Pixels, float]) -> Reply:
         """Act on one message.
@@ -164,12 +174,12 @@ class Session:
         return self._read_picture(picture, time)
 
     def _read_picture(self, picture: Pixels, time: float) -> Reply:
-        reading = protocol.Reading(**self.interpreter.push(picture, time))
+        reading = protocol.Reading(**self.interpreter.read(picture, time))
         self._service.frames.inc()
         self._service.frame_seconds.observe(reading.runtime_ms / 1000)
         self._last_used = monotonic()
         if not self._is_owner:
-            return reading
+            return replace(reading, **self._take_text())
         self._finish_calibration()
         if self._service.unheard_outcome is not None:
             return self._state()  # A reading cannot say that the back end has changed.
@@ -177,7 +187,7 @@ class Session:
         reading.calibration = self._calibration_status()
         if self._calibrator.clip is not None:
             reading.calibration_left = self._calibrator.clip.seconds_left
-        return reading
+        return replace(reading, **self._take_text())
 
     def _answer_command(self, command: Command) -> Reply:
         if command.needs_owner:
@@ -221,7 +231,7 @@ class Session:
         if len(text) > limit:
             raise InputError(f"The text must be a string of at most {limit:,} characters.")
         self._pause("Replacing the text ended the recording.")
-        self._resume(self.interpreter.settings, text)
+        self._resume(self.interpreter.settings, Caption(text))
 
     def _change_settings(self, command: protocol.ChangeSettings) -> None:
         changes = command.changes()
@@ -240,7 +250,7 @@ class Session:
         except BackendError as error:
             raise InputError(str(error)) from error
         finally:
-            self._resume(settings, self.interpreter.text)
+            self._resume(settings, self.interpreter.caption)
 
     def _calibration_status(self) -> CalibrationStatus | UnsetType:
         return (self._calibrator.status if self._is_owner else None) or UNSET
@@ -254,7 +264,7 @@ class Session:
             self._pause("The change to INT8 ended the recording.")
         self._service.unheard_outcome = self._calibrator.finish()
         if replaces_model:
-            self._resume(self.interpreter.settings, self.interpreter.text)
+            self._resume(self.interpreter.settings, self.interpreter.caption)
 
     def _end_recording(self, cause: str = "") -> None:
         """Close any recording, and tell the user what became of it, after the `cause` if it was not asked for."""
@@ -287,9 +297,9 @@ class Session:
         self._end_recording(cause)  # A recording has one model and one set of settings.
         self.interpreter.flush()
 
-    def _resume(self, settings: Settings, text: str) -> None:
+    def _resume(self, settings: Settings, caption: Caption) -> None:
         self.interpreter = Interpreter(
-            self._model.recognizer, settings, text, self.interpreter.held, self._model.previews
+            self._model.recognizer, settings, caption, self.interpreter.held, self._model.previews
         )
 
 

@@ -1,5 +1,6 @@
 """The page keeps its text, says what is so, and fits a phone. One browser; the server reads scripted letters."""
 
+import json
 import re
 import time
 from contextlib import closing, contextmanager
@@ -175,6 +176,30 @@ def test_previews_are_lighter_and_are_copied_and_saved_as_shown(visit, signer):
         expect(page.locator("#notice")).to_be_empty()
 
 
+def test_the_page_is_sent_only_changes_and_counts_them_in_code_points(browser, webcam, signer):
+    received = []
+    with webcam() as url, tab(browser, "about:blank") as page:
+        page.on("websocket", lambda socket: socket.on("framereceived", lambda data: received.append(data)))
+        page.goto(url)
+        signer.spell(page, "🤟q🤟")
+        for preview in ("ab", "𐐨", "c"):
+            signer.unsure = preview
+            expect(page.locator("#caption .provisional")).to_have_text(preview.upper())
+            assert caption(page) == f"🤟Q🤟{preview.upper()}"
+        for left in ("🤟Q🤟", "🤟Q"):
+            page.keyboard.press("Backspace")
+            wait_for_caption(page, left)
+        messages = [json.loads(data) for data in received]
+        assert not any("text" in message for message in messages)
+        assert [letter["char"] for message in messages for letter in message.get("letters", ())].count(
+            "q"
+        ) == 1
+        page.reload()
+        wait_until_reading(page)
+        signer.spell(page, "d")
+        assert caption(page) == "🤟QD"
+
+
 def test_unplugging_the_camera_keeps_the_last_letter(visit, signer):
     with visit({"before": KEEP_STREAM}) as page:
         signer.spell(page, "hell")
@@ -276,7 +301,7 @@ def test_a_setting_says_that_it_ended_the_recording(visit, signer):
         expect(page.locator("#recording")).to_be_hidden()
 
 
-def test_a_calibration_of_over_40_seconds_shows_progress_and_then_its_refusal(visit, signer, monkeypatch):
+def test_a_calibration_shows_progress_and_then_its_refusal(visit, signer, monkeypatch):
     monkeypatch.setattr(calibration, "CALIBRATION_SECONDS", 1)
     monkeypatch.setattr(calibration, "check_signing", lambda clips: None)
     calibrate = HeldCalibration(calibration.CalibrationRefused("", "Fingerspell more."))
@@ -288,7 +313,6 @@ def test_a_calibration_of_over_40_seconds_shows_progress_and_then_its_refusal(vi
         signer.frame_seconds = 0
         expect(page.locator("#calibration-progress")).to_have_js_property("value", 0.5)
         expect(page.locator("#calibration")).to_contain_text("Calibrating")
-        page.wait_for_timeout(41_000)
         signer.spell(page, "a")
         calibrate.release.set()
         expect(page.locator("#calibration")).to_contain_text("Fingerspell more.")

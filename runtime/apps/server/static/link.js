@@ -1,5 +1,7 @@
 // One WebSocket to the server: it pairs replies with messages, and notices when the server goes silent.
 
+import { ServerText } from "./changes.js";
+
 const MAX_FRAMES_IN_FLIGHT = 2; // More would only queue, and the lag would grow.
 const CHECK_MS = 500;
 const PING_MS = 2000;
@@ -27,7 +29,7 @@ function takeClientId() {
 const clientId = takeClientId();
 
 function openSocket() {
-  const url = new URL(`stream?client=${clientId}`, location.href);
+  const url = new URL(`stream?changes=1&client=${clientId}`, location.href);
   url.protocol = url.protocol.replace("http", "ws");
   const token = new URLSearchParams(location.hash.slice(1)).get("token")?.trim();
   // A subprotocol cannot hold other characters. A token that has them is sent all the same, to be called wrong.
@@ -38,6 +40,7 @@ export class Link {
   #socket = openSocket();
   #watch = setInterval(() => this.#check(), CHECK_MS);
   #handlers;
+  #serverText = new ServerText();
   #unanswered = []; // The server answers each message once, in order.
   #quietSince = performance.now();
   #lastSent = performance.now();
@@ -94,7 +97,7 @@ export class Link {
   #receive(data) {
     this.#quietSince = performance.now();
     if (typeof data !== "string") return this.#handlers.onPicture(data);
-    const message = JSON.parse(data);
+    const message = this.#serverText.complete(JSON.parse(data));
     if (message.fatal) {
       this.#refusal = message;
     } else if (!this.isOpen) {

@@ -11,6 +11,7 @@ from signrt.runtime.arrays import Pixels, Values
 from signrt.runtime.backends.contract import Chunk
 from signrt.runtime.loaded_model import LoadedModel, ModelSource
 from signrt.runtime.media.frames import checked_pixels
+from signrt.runtime.media.held_frames import Picture, as_keypoints, held_frame
 from signrt.runtime.media.opening import Input
 from signrt.runtime.model.families import find_family
 from signrt.runtime.model.family import ClassifierFamily
@@ -70,14 +71,14 @@ class Classifier(LoadedModel):
             self.close()
             raise
 
-    def classify(self, source: Input | Values, settings: Settings = DEFAULTS) -> Prediction:
+    def classify(self, source: "Input | Picture | Values", settings: Settings = DEFAULTS) -> Prediction:
         """Name the sign in one input.
 
         Args:
             source: The path of a video, a folder of frames, a picture, a .npy file of keypoints or a folder
-                with one for each frame; or, in memory, RGB uint8 [frames, height, width, 3] or
-                [height, width, 3], or floats [frames, values].
-            settings: Its `crop`, `mirror` and `hues` apply.
+                with one for each frame; or, in memory, what `Recognizer.transcribe` takes, one picture, or
+                keypoints as floats [frames, values].
+            settings: Its `crop`, `mirror`, `start`, `end`, `hues` and `colour_order` apply.
 
         Returns:
             The likeliest class, how sure it is, and every class's probability.
@@ -87,7 +88,7 @@ class Classifier(LoadedModel):
         assert prediction is not None
         return prediction
 
-    def sample(self, source: Input | Values, settings: Settings = DEFAULTS) -> Sample:
+    def sample(self, source: "Input | Picture | Values", settings: Settings = DEFAULTS) -> Sample:
         """The frames that `classify` gives to the model."""
         return sample_input(source, self.info, self.family, settings, Preparer(self, self.family.crop))
 
@@ -150,17 +151,20 @@ class SignStream:
         self._stream_state = classifier._backend.new_stream_state()
         self._prepare = Preparer(classifier, classifier.family.live_settings.crop)
 
-    def push(self, frame: Pixels | Values) -> Prediction | None:
+    def push(self, frame: "Picture | Values") -> Prediction | None:
         """Add one frame.
 
         Args:
-            frame: An RGB uint8 picture [height, width, 3], or one frame's keypoints [values].
+            frame: One picture of a kind that `Stream.push` takes, or one frame's keypoints [values].
 
         Returns:
             The prediction for the latest `info.span` frames, or None until there are that many.
         """
         self._classifier._check_open()  # A forked child must not write to its parent's MediaPipe.
-        return self.advance([self._prepare(frame, self._settings)], "<stream>", self._frames + 1)
+        given = as_keypoints(frame)
+        if not (isinstance(given, np.ndarray) and given.ndim == 1):
+            given = held_frame(frame, 0.0, self._settings).load()
+        return self.advance([self._prepare(given, self._settings)], "<stream>", self._frames + 1)
 
     def advance(self, frames: Sequence[Values], name: str, length: int) -> Prediction | None:
         """Add up to a window of prepared frames. The prediction gives `name` and `length` as its input's."""

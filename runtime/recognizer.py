@@ -8,6 +8,7 @@ from typing import Literal, overload
 
 from signrt.runtime.errors import InputError
 from signrt.runtime.loaded_model import LoadedModel
+from signrt.runtime.media.held_video import is_encoded
 from signrt.runtime.media.opening import Input, open_source
 from signrt.runtime.model.family import SpellerFamily
 from signrt.runtime.pipeline.chunker import Chunker
@@ -46,8 +47,9 @@ class Recognizer(LoadedModel):
         """Read one clip.
 
         Args:
-            source: The path of a video, a folder of frames or a recording; or RGB uint8 frames, as an array
-                [frames, height, width, 3] or as an iterable of [height, width, 3].
+            source: The path of a video, a folder of frames or a recording; a video's bytes or binary file object;
+                or frames, as an array [frames, height, width, 3], a tensor, or an iterable of the pictures that
+                `Stream.push` takes. Frames without times of their own are `1 / settings.fps` apart.
             settings: How to prepare the frames and decode the scores.
             on_segment: Called with each of the result's segments as soon as it is final, on the caller's thread.
 
@@ -103,7 +105,7 @@ class Recognizer(LoadedModel):
         Yields:
             One result for each source, in order.
         """
-        if isinstance(sources, str | os.PathLike):
+        if isinstance(sources, str | os.PathLike) or is_encoded(sources):
             raise InputError("transcribe_many takes a list of sources; for one, call transcribe.")
         pool = self._pool()
         pipeline = OfflinePipeline(self._backend, self.window, pool, self.threads, settings, self._lag_with)

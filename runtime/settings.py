@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
 
 import msgspec
+import numpy as np
 from msgspec import Meta
 
 from signrt.runtime.errors import InputError, OptionError
@@ -46,7 +47,10 @@ FrameRate = Annotated[
     float,
     Meta(ge=0, le=sys.float_info.max, description="The frame rate must be positive, or 0 for every frame"),
 ]
-CheckedCrop = Annotated[Crop, Meta(description="The crop must be auto, centre, corner, none or a Box")]
+CheckedCrop = Annotated[
+    Crop,
+    Meta(description="The crop must be auto, centre, corner, none or (x, y, width, height) in whole pixels"),
+]
 Hues = Annotated[
     tuple[Annotated[int, Meta(ge=0, lt=HUES)], ...],
     Meta(
@@ -62,6 +66,7 @@ End = Annotated[
 ]
 Confidence = Annotated[float, Meta(ge=0, le=1, description="The least confidence must be from 0 to 1")]
 Entries = Annotated[Sequence[str], Meta(description="The vocabulary must be a list of words")]
+ColourOrder = Annotated[Literal["rgb", "bgr"], Meta(description="The colour order must be rgb or bgr")]
 Mirror = Annotated[bool, Meta(description="mirror must be true or false")]
 Denoise = Annotated[bool, Meta(description="denoise must be true or false")]
 
@@ -79,7 +84,8 @@ class Settings:
         flow_span: How many frames of optical flow are averaged to tell the model where the hand moves.
         fps: The most frames a second that are taken from a video; 0 takes all. Frames that have no
             timestamps are said to have this rate.
-        crop: The part of the picture that the model sees. "auto" is the one that suits the model.
+        crop: The part of the picture that the model sees. "auto" is the one that suits the model. A rectangle
+            may be any four whole numbers (x, y, width, height), and is kept as a Box. "center" means "centre".
         mirror: Whether to flip the picture from left to right, for a left-handed signer.
         denoise: Whether to denoise the picture that optical flow is measured on, for dim light.
         keep_probabilities: Whether a final transcript holds every frame's probabilities.
@@ -89,6 +95,8 @@ class Settings:
         min_confidence: Segments with less confidence are left out of a transcript's `segments` and `text`.
         vocabulary: Names and terms that are likely to be spelled, which the beam search then favours. They are
             kept as a sorted tuple, without repeats.
+        colour_order: The order of the channels in arrays and tensors; OpenCV's is "bgr". Files, PIL images and
+            PyAV frames state their own.
 
     Raises:
         InputError: A value is out of range.
@@ -109,6 +117,7 @@ class Settings:
     end: End = None
     min_confidence: Confidence = 0.0
     vocabulary: Entries = field(default=(), repr=False)
+    colour_order: ColourOrder = "rgb"
 
     def __new__(cls, *values: Any, **named: Any) -> "Settings":
         """Note which fields were given, which only the call's own arguments can tell."""
@@ -120,6 +129,8 @@ class Settings:
         return settings
 
     def __post_init__(self) -> None:
+        if isinstance(self.crop, str):
+            object.__setattr__(self, "crop", self.crop.replace("center", "centre"))
         for name in _SCHEMAS:
             object.__setattr__(self, name, _checked(name, getattr(self, name), strict=False))
         object.__setattr__(self, "vocabulary", _checked_entries(self.vocabulary))
@@ -141,7 +152,7 @@ class Settings:
     def to_dict(self) -> dict[str, Any]:
         """The fields that can change a result, as JSON holds them."""
         crop = ",".join(map(str, self.crop)) if isinstance(self.crop, Box) else self.crop
-        stored = {name: getattr(self, name) for name in _SCHEMAS} | {"crop": crop, "hues": list(self.hues)}
+        stored = {name: getattr(self, name) for name in _STORED} | {"crop": crop, "hues": list(self.hues)}
         if vocabulary := stored.pop("vocabulary"):
             stored["vocabulary"] = list(vocabulary)
         return stored
@@ -149,7 +160,7 @@ class Settings:
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Settings":
         """The inverse of `to_dict`. A field that is left out takes its default."""
-        if unknown := sorted(fields.keys() - _SCHEMAS.keys()):
+        if unknown := sorted(fields.keys() - _STORED):
             raise InputError(f"There is no setting {unknown[0]!r}.")
         parsed = {
             name: parse_crop(str(value)) if name == "crop" else _checked(name, value, strict=True)
@@ -185,16 +196,24 @@ class Settings:
 _SCHEMAS = get_type_hints(Settings, include_extras=True)
 del _SCHEMAS["_given"]
 del _SCHEMAS["keep_probabilities"]  # It changes no result, so it is never stored.
+# The colour order describes the caller's arrays, so it has no place in a file or a request.
+_STORED = [name for name in _SCHEMAS if name != "colour_order"]
 
 
 def _checked(name: str, value: object, strict: bool) -> Any:
     """The value as its field's plain Python type. A caller's NumPy number or Fraction counts as a number."""
     schema = _SCHEMAS[name]
     try:
-        plain = msgspec.to_builtins(value, enc_hook=lambda x: int(x) if isinstance(x, Integral) else float(x))
+        plain = msgspec.to_builtins(value, enc_hook=_plain_numbers)
         return msgspec.convert(plain, schema, strict=strict)
     except (TypeError, ValueError, msgspec.ValidationError):
         raise OptionError(f"{schema.__metadata__[-1].description}, not {value!r}.") from None
+
+
+def _plain_numbers(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    return int(value) if isinstance(value, Integral) else float(value)
 
 
 def _checked_entries(entries: Sequence[str]) -> tuple[str, ...]:

@@ -1,22 +1,22 @@
 """Live use: frames are pushed as they come."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from copy import copy
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError, SignrtError
-from signrt.runtime.media.frames import checked_pixels
+from signrt.runtime.media.clock import Clock
+from signrt.runtime.media.frames import model_square
+from signrt.runtime.media.held_frames import Picture, held_frame, is_array, own_time
 from signrt.runtime.pipeline.chunker import Chunker
 from signrt.runtime.pipeline.clip_state import ClipState
-from signrt.runtime.preprocess.crop import to_model_square
 from signrt.runtime.results import Letter, Scores, Transcript
 
 
@@ -49,14 +49,17 @@ class Stream:
         self._size = size
         self._get_pool = get_pool  # It raises once the recognizer has been closed, and in a forked child.
         self._time = -math.inf
+        self._clock = Clock(clip.settings.frame_period, keeps_stamps=True)  # For frames with their own times.
 
-    def push(self, frames: Pixels, time: float | None = None) -> Transcript:
+    def push(self, frames: "Picture | Sequence[Picture]", time: float | None = None) -> Transcript:
         """Add one frame or several.
 
         Args:
-            frames: RGB uint8, [height, width, 3] or [frames, height, width, 3], of any size. The array may be
-                reused as soon as this returns.
-            time: The time of the (first) frame in seconds. Without it, frames are `1 / settings.fps` apart.
+            frames: A picture of any size, or a list of them. A picture is a uint8 array [height, width, 3] in
+                `settings.colour_order`, a CPU tensor like it or with its channels first, a PIL image or a PyAV
+                frame. An array or a tensor may have a first axis of frames. All may be reused once this returns.
+            time: The time of the (first) frame in seconds. Without it, PyAV frames keep their own times. Frames
+                that have none are `1 / settings.fps` apart.
 
         Returns:
             The best reading so far, which trails the input by `lag` frames; `preview` does not. Later frames
@@ -66,23 +69,24 @@ class Stream:
         pool = self._get_pool()
         clip = self._clip
         settings = clip.settings
-        pictures = list(frames) if isinstance(frames, np.ndarray) and frames.ndim == 4 else [frames]
-        if time is None:
-            time = self._time + settings.frame_period if clip.accepted else 0.0
-        elif not self._time <= time < math.inf or time == -math.inf:
+        given: Any = frames
+        is_several = given.ndim == 4 if is_array(given) else isinstance(given, list | tuple)
+        pictures = list(given) if is_several else [given]
+        if time is not None and (not self._time <= time < math.inf or time == -math.inf):
             raise InputError(
                 f"Frame times must be finite and never go back, but {time} follows {self._time}."
             )
+        # The times are given out below, so that a picture that is refused leaves the clock as it was.
         squares = [
-            to_model_square(checked_pixels(picture), settings.crop, self._size, settings.mirror).copy()
+            model_square(held_frame(picture, 0.0, settings), settings, self._size, "").copy()
             for picture in pictures
         ]
         resized = perf_counter()
 
         # A chunk that fails leaves the state unknown, so the chunker is put back only on success.
         chunker = self._take_chunker()
-        for index, square in enumerate(squares):
-            self._time = time + index * settings.frame_period
+        for frame_time, square in zip(self._times(pictures, time), squares, strict=True):
+            self._time = frame_time
             chunker.add(clip, clip.workers.start(pool, [partial(np.asarray, square)], [self._time]), [square])
         while chunker.queued:
             chunker.dispatch()
@@ -93,6 +97,19 @@ class Stream:
         model_seconds = perf_counter() - resized - clip.decode_seconds
         self.timings = Timings(resized - began, model_seconds, clip.decode_seconds, clip.workers.flow_seconds)
         return clip.transcript()
+
+    def _times(self, pictures: Sequence[Picture], first: float | None) -> list[float]:
+        """The times of the next pictures, given the first one's if the caller stated it."""
+        period = self._clip.settings.frame_period
+        stamps = [own_time(picture) for picture in pictures]
+        if any(stamp is not None for stamp in stamps):
+            own = [self._clock.advance(stamp) for stamp in stamps]
+            if first is None:
+                return [max(time, self._time) for time in own]
+            return [first + (time - own[0]) for time in own]
+        if first is None:
+            first = self._time + period if self._clip.accepted else 0.0
+        return [first + index * period for index in range(len(pictures))]
 
     def preview(self) -> Transcript:
         """Read the frames so far without waiting for the look-ahead. The stream stays as it was.
@@ -109,6 +126,7 @@ class Stream:
     def branch(self) -> "Stream":
         """A cheap copy of this stream, which goes on alone. Another thread may use it while this one goes on."""
         branch = copy(self)
+        branch._clock = copy(self._clock)
         if not self._clip.complete:
             self._get_pool()
             chunker = self._take_chunker()

@@ -8,6 +8,7 @@ class Clock:
 
     Args:
         period: The seconds between frames that have no usable timestamp.
+        keeps_stamps: Whether the first frame's time is its timestamp instead of zero.
 
     Attributes:
         time: The latest frame's time in seconds.
@@ -16,9 +17,10 @@ class Clock:
     RESTART = 0.5  # Seconds. A shorter step back is a misplaced timestamp, and moves no later frame.
     MAX_REPEATS = 3  # A timestamp that is repeated more often than this has stuck.
 
-    def __init__(self, period: float) -> None:
+    def __init__(self, period: float, keeps_stamps: bool = False) -> None:
         self.time = 0.0
         self._period = period
+        self._keeps_stamps = keeps_stamps
         self._started = False
         self._origin: float | None = None
         self._first_stamp = -math.inf
@@ -28,7 +30,8 @@ class Clock:
 
     def advance(self, stamp: float | None) -> float:
         """The time of the next frame, whose timestamp is `stamp` seconds, or None if it has none."""
-        following = self.time + self._period if self._started else 0.0
+        first = max(stamp or 0.0, 0.0) if self._keeps_stamps else 0.0
+        following = self.time + self._period if self._started else first
         self._started = True
         if stamp is None:
             self.time = following

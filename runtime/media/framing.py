@@ -4,12 +4,13 @@ import os
 from functools import partial
 from pathlib import Path
 
+from signrt.runtime.media.held_video import HeldVideo
 from signrt.runtime.preprocess.crop import Framing, crop_box
 from signrt.runtime.preprocess.signer_search import find_signer
 from signrt.runtime.settings import Box, Settings
 
 
-def frame_file(path: Path, settings: Settings, searches: bool = True) -> Framing:
+def frame_file(path: Path | HeldVideo, settings: Settings, searches: bool = True) -> Framing:
     """The rectangle that the settings' crop means in a video or a folder of frames. It never raises for a bad file.
 
     Args:
@@ -24,9 +25,9 @@ def frame_file(path: Path, settings: Settings, searches: bool = True) -> Framing
     if isinstance(settings.crop, Box):
         return Framing(settings.crop)
     # Unlike Path's methods, these answer False for a path that may not be looked at.
-    if os.path.isdir(path):  # noqa: PTH112
+    if isinstance(path, Path) and os.path.isdir(path):  # noqa: PTH112
         bursts = folder_bursts(path, settings)
-    elif os.path.isfile(path):  # noqa: PTH113
+    elif isinstance(path, HeldVideo) or os.path.isfile(path):  # noqa: PTH113
         bursts = video_bursts(partial(open_video, path), settings)
     else:
         return Framing()

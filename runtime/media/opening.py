@@ -4,17 +4,28 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError
 from signrt.runtime.files.storage import check_exists
-from signrt.runtime.media.frames import Frame, Source, at_most, checked_pixels, model_square
+from signrt.runtime.media.clock import Clock
+from signrt.runtime.media.frames import Frame, Source, at_most, model_square
 from signrt.runtime.media.framing import frame_file
+from signrt.runtime.media.held_frames import (
+    IN_MEMORY,
+    Picture,
+    Tensor,
+    held_frame,
+    is_array,
+    is_one_picture,
+    own_time,
+)
+from signrt.runtime.media.held_video import Encoded, HeldVideo, is_encoded
 from signrt.runtime.media.recording import (
     SQUARES_NAME,
     RecordedSource,
@@ -26,7 +37,9 @@ from signrt.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
-Input = str | os.PathLike[str] | Iterable[Pixels] | Source | Callable[[], Source]
+Input = (
+    str | os.PathLike[str] | Encoded | HeldVideo | Iterable[Picture] | Tensor | Source | Callable[[], Source]
+)
 
 
 def open_source(
@@ -49,7 +62,14 @@ def open_source(
         return _recording(os.fspath(given), settings, window, precision, input_size)
     if isinstance(given, str | os.PathLike):
         return _file_source(os.fspath(given), Path(given), settings)
-    return Source("<frames>", _array_frames(given, settings))
+    if isinstance(held := readable_again(given), HeldVideo):
+        return _file_source(held.name, held, settings)
+    return Source(IN_MEMORY, _held_frames(given, settings))
+
+
+def readable_again(given: Any) -> Any:
+    """Bytes or a file object as a HeldVideo, which can be opened more than once. Anything else is unchanged."""
+    return HeldVideo(given) if is_encoded(given) else given
 
 
 def load_squares(given: Input, settings: Settings, size: int, limit: int) -> tuple[str, Pixels]:
@@ -105,17 +125,18 @@ def _recording(
     )
 
 
-def _file_source(name: str, path: Path, settings: Settings) -> Source:
+def _file_source(name: str, path: Path | HeldVideo, settings: Settings) -> Source:
     lost: list[float] = []
     return Source(
         name, _file_frames(path, settings, lost), lost=lost, find_framing=partial(frame_file, path, settings)
     )
 
 
-def _file_frames(path: Path, settings: Settings, lost: list[float]) -> Iterator[Frame]:
-    check_exists(path)
+def _file_frames(path: Path | HeldVideo, settings: Settings, lost: list[float]) -> Iterator[Frame]:
+    if isinstance(path, Path):
+        check_exists(path)
     # Imported here so that arrays, and with them the benchmarks, need neither PyAV nor Pillow.
-    if path.is_dir():
+    if isinstance(path, Path) and path.is_dir():
         from signrt.runtime.media.pictures import list_frames, read_picture
 
         for time, picture in _timed(list_frames(path), settings):
@@ -126,22 +147,36 @@ def _file_frames(path: Path, settings: Settings, lost: list[float]) -> Iterator[
         yield from at_most(settings.fps, read_video(path, lost, settings))
 
 
-def _array_frames(frames: Iterable[Pixels], settings: Settings) -> Iterator[Frame]:
-    if not isinstance(frames, Iterable) or (isinstance(frames, np.ndarray) and frames.ndim != 4):
-        found = (
-            f"an array of shape {frames.shape}" if isinstance(frames, np.ndarray) else type(frames).__name__
+def _held_frames(given: Any, settings: Settings) -> Iterator[Frame]:
+    if not isinstance(given, Iterable) or is_one_picture(given):
+        found = f"an array of shape {tuple(given.shape)}" if is_array(given) else type(given).__name__
+        raise InputError(
+            f"Expected a path, a video's bytes, a file object, or frames as (frames, height, width, 3), not {found}."
         )
-        raise InputError(f"Expected a path, or frames as (frames, height, width, 3), not {found}.")
     # A generator may refill the same buffer before a worker has read it.
-    keep = np.asarray if isinstance(frames, np.ndarray | Sequence) else np.array
-    for time, frame in _timed(frames, settings):
-        yield Frame(partial(np.asarray, keep(checked_pixels(frame))), time)
+    copies = not (is_array(given) or isinstance(given, Sequence))
+    rest = iter(given)
+    first = list(islice(rest, 1))
+    is_stamped = any(own_time(picture) is not None for picture in first)
+    timed = (_stamped if is_stamped else _timed)(chain(first, rest), settings)
+    frames = (held_frame(picture, time, settings, copies) for time, picture in timed)
+    yield from at_most(settings.fps, frames) if is_stamped else frames
+
+
+def _stamped(pictures: Iterable[T], settings: Settings) -> Iterator[tuple[float, T]]:
+    """Keeps the pictures whose own times are from the settings' start to their end."""
+    clock = Clock(settings.frame_period, keeps_stamps=True)
+    return _covered(((clock.advance(own_time(picture)), picture) for picture in pictures), settings)
 
 
 def _timed(pictures: Iterable[T], settings: Settings) -> Iterator[tuple[float, T]]:
     """Gives times to pictures that have none, and keeps those from the settings' start to their end."""
-    for index, picture in enumerate(pictures):
-        time = index * settings.frame_period
+    timed = ((index * settings.frame_period, picture) for index, picture in enumerate(pictures))
+    return _covered(timed, settings)
+
+
+def _covered(timed: Iterable[tuple[float, T]], settings: Settings) -> Iterator[tuple[float, T]]:
+    for time, picture in timed:
         if settings.covers(time):
             yield time, picture
         elif time > settings.start:

@@ -1,4 +1,4 @@
-"""Picture files, and folders of them."""
+"""Picture files, folders of them, and PIL images."""
 
 import io
 import logging
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError
@@ -73,6 +73,31 @@ def decode_picture(content: bytes, name: str, limit: int = MAX_PIXELS) -> Pixels
     if picture is None:
         raise InputError(f"{name} is damaged or cut short.")
     return np.asarray(cv2.cvtColor(picture, cv2.COLOR_BGR2RGB))
+
+
+def image_pixels(image: Image.Image) -> Pixels:
+    """A PIL image of any mode as RGB uint8 [height, width, 3], turned as its EXIF orientation says."""
+    check_picture_size(*image.size, "The image")
+    try:
+        upright = ImageOps.exif_transpose(image) or image
+        return np.asarray(_in_eight_bits(upright).convert("RGB"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"The {image.mode} image is damaged, cut short or closed: {error}.") from error
+
+
+def _in_eight_bits(image: Image.Image) -> Image.Image:
+    """The image in a mode that Pillow converts to RGB without clipping it, warning or refusing."""
+    if image.mode in ("La", "P"):
+        return image.convert("LA" if image.mode == "La" else "RGBA")
+    if image.mode[0] not in "IF":
+        return image
+    levels = np.nan_to_num(np.asarray(image, np.float32))
+    # Modes I and F state no range, so their values must tell it.
+    if image.mode.startswith("I;16") or levels.max() > 255:
+        levels = levels // 256
+    elif image.mode == "F" and levels.max() <= 1:
+        levels = levels * 255
+    return Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
 
 
 def read_picture(path: Path) -> Pixels:

@@ -17,6 +17,7 @@ from signrt.runtime.media.clock import Clock
 from signrt.runtime.media.conversion import as_shown
 from signrt.runtime.media.decoding import Decoder, Packet
 from signrt.runtime.media.frames import Frame, describe_loss
+from signrt.runtime.media.held_video import HeldVideo
 from signrt.runtime.media.planes import sample_square
 from signrt.runtime.settings import DEFAULT_FPS, DEFAULTS, MAX_PIXELS, Settings, check_picture_size
 
@@ -29,12 +30,14 @@ SEEK_MARGIN = 1.0  # Seconds. A key frame is indexed by when it is decoded, whic
 LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
-def open_video(path: Path) -> InputContainer:
-    """Open a media file, or raise an InputError. It never opens a URL."""
+def open_video(path: Path | HeldVideo) -> InputContainer:
+    """Open a media file, or raise an InputError. It never opens a URL, and a held video opens no file either."""
     # An absolute path cannot be mistaken for a URL, and the whitelist keeps playlists off the network.
-    options = {"protocol_whitelist": "file", "max_pixels": str(MAX_PIXELS)}
+    is_held = isinstance(path, HeldVideo)
+    options = {"protocol_whitelist": "none" if is_held else "file", "max_pixels": str(MAX_PIXELS)}
+    file: Any = path.reader() if isinstance(path, HeldVideo) else str(path.absolute())
     try:
-        container: InputContainer = av.open(str(path.absolute()), "r", options=options, **LENIENT)
+        container: InputContainer = av.open(file, "r", options=options, **LENIENT)
     except av.FFmpegError as error:
         raise InputError(
             f"{path} is not a video that can be read, or is cut short: {error.strerror}."
@@ -65,15 +68,18 @@ def video_stream(container: InputContainer, name: str) -> av.VideoStream:
     raise InputError(f"{name} has no video track that can be decoded.")
 
 
-def read_video(path: Path, lost: list[float] | None = None, settings: Settings = DEFAULTS) -> Iterator[Frame]:
+def read_video(
+    path: Path | HeldVideo, lost: list[float] | None = None, settings: Settings = DEFAULTS
+) -> Iterator[Frame]:
     """A video file's frames, as `read_container` gives them, from the `start` to the `end` of the settings."""
     with open_video(path) as container:
-        can_seek = container.format.name.split(",")[0] in SEEKABLE_FORMATS and path.is_file()
+        is_pipe = isinstance(path, Path) and not path.is_file()
+        can_seek = container.format.name.split(",")[0] in SEEKABLE_FORMATS and not is_pipe
         origin = _first_stamp(path) if can_seek and settings.start > SEEK_MARGIN else None
         yield from read_container(container, str(path), lost=lost, settings=settings, origin=origin)
 
 
-def _first_stamp(path: Path) -> float | None:
+def _first_stamp(path: Path | HeldVideo) -> float | None:
     """The timestamp, in seconds, of the first frame that can be decoded."""
     with open_video(path) as container:
         stream = video_stream(container, str(path))
@@ -151,14 +157,21 @@ def read_container(
                 continue
             decoder.stop()
             break
-        # Only `as_shown` stretches pixels, and refuses a frame that is too large.
-        is_plain = aspect == 1 and frame.width * frame.height <= limit
-        shortcut = partial(sample_square, frame) if is_plain else None
-        yield Frame(partial(as_shown, frame, aspect, name, limit), time, shortcut)
+        yield shown_frame(frame, time, name, aspect, limit)
     if is_empty and decoder.error:
         raise InputError(f"{name} is damaged or cut short: {decoder.error}.")
     if lost_times and not low_delay:
         log.warning("%s", describe_loss(name, lost_times))
+
+
+def shown_frame(
+    frame: av.VideoFrame, time: float, name: str, aspect: float = 1, limit: int = MAX_PIXELS
+) -> Frame:
+    """A decoded frame as a Frame at `time` seconds. The other arguments are those of `as_shown`."""
+    # Only `as_shown` stretches pixels, and refuses a frame that is too large.
+    is_plain = aspect == 1 and frame.width * frame.height <= limit
+    shortcut = partial(sample_square, frame) if is_plain else None
+    return Frame(partial(as_shown, frame, aspect, name, limit), time, shortcut)
 
 
 def _stamped(

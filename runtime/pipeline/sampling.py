@@ -11,8 +11,10 @@ import numpy as np
 
 from signrt.runtime.arrays import Pixels, Values
 from signrt.runtime.errors import InputError
-from signrt.runtime.media.frames import Frame, checked_pixels
-from signrt.runtime.media.opening import Input, open_source
+from signrt.runtime.media.frames import Frame
+from signrt.runtime.media.held_frames import IN_MEMORY, as_keypoints, held_frame, is_one_picture
+from signrt.runtime.media.held_video import HeldVideo
+from signrt.runtime.media.opening import Input, open_source, readable_again
 from signrt.runtime.model.family import ClassifierFamily
 from signrt.runtime.model.info import ModelInfo
 from signrt.runtime.preprocess.classifier_inputs import Positions
@@ -20,7 +22,6 @@ from signrt.runtime.preprocess.keypoints import checked_keypoints, list_keypoint
 from signrt.runtime.settings import Settings
 
 Prepare = Callable[[Pixels, Settings, str], Values]  # The text is what errors call the input.
-IN_MEMORY = "<frames>"
 
 
 class Sample(NamedTuple):
@@ -43,8 +44,10 @@ def sample_input(
         settings: The caller's settings.
         prepare: Turns each chosen picture, in order, into one input frame.
     """
+    given = readable_again(as_keypoints(given) if family.prepare is None else given)
     path = Path(given) if isinstance(given, str | os.PathLike) else None
     name = IN_MEMORY if path is None else os.fspath(given)
+    name = given.name if isinstance(given, HeldVideo) else name
     suffix = "" if path is None else path.suffix.lower()
     if path is not None and not path.exists():
         raise InputError(f"{name} does not exist.")
@@ -60,8 +63,12 @@ def sample_input(
         from signrt.runtime.media.pictures import SUFFIXES, read_picture
 
         picture = read_picture(path) if suffix in SUFFIXES else None
-    elif is_array and given.ndim != 4:
-        picture = checked_pixels(given)
+    elif is_one_picture(given):
+        picture = held_frame(given, 0.0, settings).load()
+    elif isinstance(given, HeldVideo) and info.span == 1:
+        from signrt.runtime.media.pictures import decode_picture
+
+        picture = decode_picture(given.reader().read(), name)
     if picture is None and info.span == 1:
         raise InputError(
             f"{name} is not a JPEG or PNG picture, which is what this model reads. "
@@ -92,7 +99,8 @@ def _sample_clip(
     settings = replace(settings, fps=0)
     source = open_source(given, settings)
     frames: Iterable[Frame]
-    if isinstance(given, str | os.PathLike) or callable(given):  # Reading it twice keeps memory constant.
+    # Reading it twice keeps memory constant.
+    if isinstance(given, str | os.PathLike | HeldVideo) or callable(given):
         count = sum(1 for _ in source.frames)
         frames = open_source(given, settings).frames
     else:

@@ -20,7 +20,7 @@ from signrt.cli.options import (
     expand_option_groups,
 )
 from signrt.cli.signals import finishing_on_signal
-from signrt.cli.terminal import log
+from signrt.cli.terminal import log, show_logs_as_json
 from signrt.export.formats import Prepared
 from signrt.export.labels import is_classifier
 from signrt.export.launcher import Launcher
@@ -40,7 +40,7 @@ from signrt.runtime.files.word_lists import read_vocabulary
 from signrt.runtime.host import require_packages
 from signrt.runtime.model.families import MICT_RANET
 from signrt.runtime.model.training import TrainingFacts
-from signrt.runtime.settings import parse_crop
+from signrt.runtime.settings import DEFAULTS, parse_crop
 
 if TYPE_CHECKING:
     from signrt.runtime.apps.server.server import Server
@@ -62,9 +62,15 @@ class LiveOptions(GloveOptions, DeviceOptions):
     fps: Annotated[
         float | None, Option("--fps", "--target-fps", "--target_fps", help="Frames a second. MiCT-RANet: 15.")
     ] = None
-    flow_span: Annotated[int, Option("--flow-span", "--flows_window", help=FLOW_SPAN_HELP)] = (
-        MICT_RANET.live_settings.flow_span
-    )
+    flow_span: Annotated[
+        int | None,
+        Option(
+            "--flow-span",
+            "--flows_window",
+            help=FLOW_SPAN_HELP,
+            show_default=str(MICT_RANET.live_settings.flow_span),
+        ),
+    ] = None
     denoise: Annotated[
         bool, Option("--denoise", "--denoising", help="Denoise the picture that flow sees.")
     ] = False
@@ -88,13 +94,23 @@ class LiveOptions(GloveOptions, DeviceOptions):
         usual = model.family.live_settings
         fps = usual.fps if self.fps is None else self.fps
         check_fps(fps)
-        chosen = {name: vars(self)[name] for name in ("decoder", "flow_span", "mirror", "denoise")}
+        chosen = {name: vars(self)[name] for name in ("decoder", "mirror", "denoise")}
+        chosen["flow_span"] = MICT_RANET.live_settings.flow_span if self.flow_span is None else self.flow_span
         crop = usual.crop if self.crop == "auto" else parse_crop(self.crop)
         if self.vocabulary:
             if is_classifier(model):
                 raise OptionError("--vocabulary is for MiCT-RANet, which spells. A classifier has --labels.")
             chosen["vocabulary"] = read_vocabulary(self.vocabulary)
         return replace(usual, fps=fps, crop=crop, hues=self.hues(), **chosen)
+
+    def upload_settings(self, live: Settings) -> Settings:
+        """The `live` settings, but with a file's default wherever a camera's was taken for want of an option."""
+        not_given = {
+            "fps": self.fps is None,
+            "flow_span": self.flow_span is None,
+            "crop": self.crop == "auto",
+        }
+        return replace(live, **{name: getattr(DEFAULTS, name) for name in not_given if not_given[name]})
 
     def open(self, model: Prepared, settings: Settings, facts: TrainingFacts) -> LiveModel:
         """Load the model, with what its user knows of a classifier's training."""
@@ -116,12 +132,13 @@ class NetworkOptions:
 
     def listen(self, settings: Settings, limits: Limits, local_mode: LocalMode | None = None) -> "Server":
         """Take the port, and return the server. `local_mode` is for the interpreter, which has one user."""
-        require_packages("starlette", "uvicorn", "websockets", "prometheus_client", extra="live")
+        require_packages("starlette", "uvicorn", "websockets", "prometheus_client", "python_multipart", extra="live")
         from signrt.runtime.apps.server.server import Server
 
-        return Server(
-            ServerConfig(self.host, self.port, self.token, self.cert, self.key, settings, limits, local_mode)
+        config = ServerConfig(
+            self.host, self.port, self.token, self.cert, self.key, settings, limits, local_mode
         )
+        return Server(replace(config, logs_requests=local_mode is None))
 
     def explain_link(self, url: str) -> None:
         """If there is a token, say how to make the page's link. The token itself stays out of the log."""
@@ -205,11 +222,28 @@ def serve(
     idle_seconds: Annotated[
         float, Option(min=0.1, help="How long a client may be silent.")
     ] = USUAL.idle_seconds,
+    drain_seconds: Annotated[
+        float, Option(min=0, help="After SIGTERM, how long uploads and streams have to end.")
+    ] = USUAL.drain_seconds,
+    log_format: Annotated[Literal["text", "json"], Option(help="The form of the log's lines.")] = "text",
 ) -> None:
     """Serve live streams and uploads to many clients."""
-    if math.isinf(max_upload_mb * 1e6):
-        raise OptionError("--max-upload-mb must be a finite number.")
-    limits = Limits(streams=max_streams, upload_bytes=round(max_upload_mb * 1e6), idle_seconds=idle_seconds)
+    if log_format == "json":
+        show_logs_as_json()
+    numbers = {
+        "--max-upload-mb": max_upload_mb * 1e6,
+        "--idle-seconds": idle_seconds,
+        "--drain-seconds": drain_seconds,
+    }
+    for option, number in numbers.items():
+        if not math.isfinite(number):
+            raise OptionError(f"{option} must be a finite number.")
+    limits = Limits(
+        streams=max_streams,
+        upload_bytes=round(max_upload_mb * 1e6),
+        idle_seconds=idle_seconds,
+        drain_seconds=drain_seconds,
+    )
     live = replace(live, window=live.window or 0)  # A window's cost would be paid by every stream.
     model = options.prepare_any()
     facts = options.training_facts()

@@ -1,6 +1,7 @@
 """Standard error, for messages and progress, and standard output, which is for results alone."""
 
 import io
+import json
 import logging
 import os
 import sys
@@ -8,6 +9,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime, timezone
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
@@ -24,6 +26,15 @@ class _CurrentStderr(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         print(printable(record.getMessage()), file=sys.stderr)
+
+
+class _JsonLines(logging.Formatter):
+    """One JSON object for each record, with the record's `fields` if it has any, and otherwise its message."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        moment = datetime.fromtimestamp(record.created, timezone.utc).isoformat(timespec="milliseconds")
+        fields = getattr(record, "fields", None) or {"event": "message", "message": super().format(record)}
+        return json.dumps({"time": moment, "level": record.levelname.lower(), **fields})
 
 
 class _NamedOutput(io.TextIOWrapper):
@@ -58,6 +69,14 @@ def show_logs() -> None:
     log.handlers = [_CurrentStderr()]
     log.propagate = False
     log.setLevel(logging.INFO)
+
+
+def show_logs_as_json() -> None:
+    """Send signrt's log, and the web server's errors, to standard error as one JSON object a line."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines())
+    for logger in (log, logging.getLogger("uvicorn")):
+        logger.handlers = [handler]
 
 
 def report_error(message: str) -> int:

@@ -26,6 +26,7 @@ from signrt.runtime.backends.contract import (
 from signrt.runtime.backends.cuda.driver import find_gpu
 from signrt.runtime.backends.winograd.switch import WinogradSwitch
 from signrt.runtime.bundle.bundle import Bundle
+from signrt.runtime.cancellation import interruptible
 from signrt.runtime.errors import BackendError
 from signrt.runtime.host import usable_cores
 from signrt.runtime.model.signature import NEXT, FixedTensor
@@ -214,8 +215,9 @@ class OnnxRuntimeState:
         """Compute a chunk now. The function returned gives its scores."""
         if self._backend.step is None:
             raise BackendError("The model has been closed.")
-        with _reported():
-            features = self._encode(chunk)
+        options = self._backend.ort.RunOptions()
+        with interruptible(lambda: setattr(options, "terminate", True)), _reported():
+            features = self._encode(chunk, options)
         priors = chunk.priors().astype(np.float32)
         with _reported():
             scores = self._attend(features, priors, chunk)
@@ -225,7 +227,7 @@ class OnnxRuntimeState:
         """A copy that goes on alone. They can share their values, as a chunk makes new ones and changes none."""
         return copy(self)
 
-    def _encode(self, chunk: Chunk) -> Any:
+    def _encode(self, chunk: Chunk, options: Any) -> Any:
         backend = self._backend.winograd.choose(self._backend, chunk)
         session, inputs = backend.session_and_inputs(chunk)
         binding = session.io_binding()
@@ -236,7 +238,7 @@ class OnnxRuntimeState:
         for name in ("features", *(NEXT + name for name in self._state)):
             binding.bind_output(name, *backend.device)
         binding.synchronize_inputs()
-        session.run_with_iobinding(binding)
+        session.run_with_iobinding(binding, options)
         features, *state = binding.get_outputs()
         self._state = dict(zip(self._state, state, strict=True))
         return features

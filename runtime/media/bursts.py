@@ -14,6 +14,7 @@ import numpy as np
 from av.container import InputContainer
 
 from signrt.runtime.arrays import Pixels
+from signrt.runtime.cancellation import check_cancelled
 from signrt.runtime.errors import InputError
 from signrt.runtime.media.conversion import as_shown
 from signrt.runtime.media.decoding import Packet
@@ -158,6 +159,7 @@ class _Video:
         packets: Iterator[Packet] = self._container.demux(self._stream)
         failures = 0
         for index, packet in enumerate(dropwhile(lambda packet: not packet.is_keyframe, packets)):
+            check_cancelled()
             try:
                 frames = self._stream.codec_context.decode(packet)
             except av.FFmpegError:

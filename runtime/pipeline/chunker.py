@@ -10,6 +10,7 @@ import numpy as np
 
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.backends.contract import Backend, Chunk
+from signrt.runtime.cancellation import check_cancelled
 from signrt.runtime.pipeline.clip_state import ClipState
 from signrt.runtime.pipeline.frame_workers import PendingBatch
 from signrt.runtime.results import Scores
@@ -112,6 +113,7 @@ class Chunker:
 
     def dispatch(self) -> None:
         """Start one chunk, on as many of the queued frames as it holds."""
+        check_cancelled()
         frames = [self._queue.popleft() for _ in range(min(len(self._queue), self.chunk_size))]
         self._frames_sent += len(frames)
         plan = self._planner.advance(len(frames))

@@ -23,7 +23,7 @@ def command(*arguments):
         [*SIGNRT, *map(str, arguments), "--port", "0"], stderr=subprocess.PIPE, text=True
     ) as process:
         try:
-            url = next(match[0] for line in process.stderr if (match := re.search(r"https?://\S+", line)))
+            url = next(match[0] for line in process.stderr if (match := re.search(r"https?://\S+/", line)))
             yield process, url
         finally:
             with suppress(ProcessLookupError):

@@ -100,10 +100,10 @@ class Session:
         self._count({name: array.shape for name, array in input_feed.items()})
         return self.real.run(output_names, input_feed)
 
-    def run_with_iobinding(self, iobinding):
+    def run_with_iobinding(self, iobinding, run_options=None):
         self._count(iobinding.shapes)
         self.uploaded |= iobinding.uploaded
-        self.real.run_with_iobinding(iobinding.real)
+        self.real.run_with_iobinding(iobinding.real, run_options)
 
     def _count(self, shapes):
         if shapes != self.last_shapes:  # Rule 1.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from signrt.runtime import Settings
 from signrt.runtime.errors import OptionError
+from signrt.runtime.settings import DEFAULTS
 
 DEFAULT_PORT = 8470
 MAX_FPS = 120
@@ -24,6 +25,7 @@ class Limits:
         upload_frames: The frames in one upload.
         idle_seconds: How long a client may be silent, leave a reply unread, or take to send an upload.
         text_characters: The length of a restored caption.
+        drain_seconds: How long uploads and streams have to end, once the server has begun to drain.
     """
 
     streams: int = 16
@@ -33,6 +35,7 @@ class Limits:
     upload_frames: int = 18_000
     idle_seconds: float = 60.0
     text_characters: int = 100_000
+    drain_seconds: float = 30.0
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,8 @@ class ServerConfig:
         settings: What each stream starts with. None means the live settings of the model's family.
         limits: The most that clients may ask.
         local_mode: Given for `signrt webcam`, and None for `signrt serve`.
+        upload_settings: What an upload is read with, where its request does not say.
+        logs_requests: Whether each request and stream gets a line in the log.
 
     Raises:
         InputError: The fields are unsafe or do not fit together.
@@ -78,6 +83,8 @@ class ServerConfig:
     settings: Settings | None = None
     limits: Limits = Limits()
     local_mode: LocalMode | None = None
+    upload_settings: Settings = DEFAULTS
+    logs_requests: bool = False
 
     def __post_init__(self) -> None:
         if self.settings is not None:

@@ -20,6 +20,7 @@ from signrt.runtime.model.families import find_family
 
 T = TypeVar("T")
 FRAME_BUCKETS = (0.001, 0.002, 0.004, 0.008, 0.016, 0.033, 0.066, 0.125, 0.25, 0.5, 1)
+UPLOAD_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
 
 
 class Service:
@@ -34,6 +35,7 @@ class Service:
         window: The window that the model started with.
         server_id: A name that is new each time that the server starts.
         stop: Ends the server.
+        draining: Set once the server takes no new work, and is finishing what it has.
         calibrator: The owner's change to INT8, which goes on over a reconnection.
         unheard_outcome: How the last calibration ended, until the owner is known to have been told.
         unheard_notice: What became of a recording whose connection ended, for the owner's next one.
@@ -55,6 +57,7 @@ class Service:
         self._places = Places(
             self.limits.streams, "signrt is already open in another tab." if config.local_mode else busy
         )
+        self.draining = self._places.draining
         # A client may need two threads, one of them to wait for a camera. With that many, none waits for another.
         self._threads = ThreadPoolExecutor(2 * config.limits.streams + 1, "signrt-client")
         registry = CollectorRegistry()
@@ -69,6 +72,15 @@ class Service:
             "signrt_frame_seconds",
             "The runtime's time for a live frame",
             buckets=FRAME_BUCKETS,
+            registry=registry,
+        )
+        self.active_uploads = Gauge("signrt_uploads_active", "Uploads in progress", registry=registry)
+        self.uploads = Counter("signrt_uploads", "Uploads that have ended", ["outcome"], registry=registry)
+        self.upload_bytes = Counter("signrt_upload_bytes", "Bytes received in uploads", registry=registry)
+        self.upload_seconds = Histogram(
+            "signrt_upload_seconds",
+            "A successful upload's time, from its headers to its reply",
+            buckets=UPLOAD_BUCKETS,
             registry=registry,
         )
 
@@ -88,10 +100,16 @@ class Service:
         """Give `connection` a place, under the name in its `?client=`, for the length of an `async with` block.
 
         Raises:
-            Refusal: It lacks the token, or the server is full.
+            Refusal: It lacks the token, or the server is full or draining.
         """
         self.authorise(connection)
         return self._places.hold(connection.query_params.get("client"))
+
+    def end_remaining_work(self) -> None:
+        """Refuse the uploads and streams that are still open at the limit of a drain."""
+        self._places.end_all(
+            Refusal("draining", 503, "The server had to stop before this was finished. Try again.")
+        )
 
     def close(self) -> None:
         """Wait for the work that is running, and stop the threads."""

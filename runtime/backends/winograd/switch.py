@@ -12,6 +12,7 @@ from signrt.runtime.backends.contract import Backend, BackendConfig, Chunk
 from signrt.runtime.backends.self_check import check_backend
 from signrt.runtime.backends.winograd.answers import AnswersForTwin
 from signrt.runtime.bundle.bundle import Bundle
+from signrt.runtime.cancellation import Cancellation
 from signrt.runtime.errors import SignrtError
 from signrt.runtime.model.family import SpellerFamily
 
@@ -66,7 +67,8 @@ class WinogradSwitch(Generic[Rewritable]):
     def choose(self, backend: Rewritable, chunk: Chunk) -> Rewritable:
         """Which of `backend` and its twin should run this chunk. One call builds the twin, while others go on."""
         if self._is_time_to_build(backend, chunk):
-            self._twin = self._build(backend)
+            # The twin is for every caller and is built once, so this caller's cancellation must not reach it.
+            self._twin = Cancellation().run(self._build, backend)
         twin = self._twin  # Another thread may close the model meanwhile.
         return twin if twin is not None and chunk.plan.outputs >= LEAST_ROWS else backend
 

@@ -58,7 +58,9 @@ class Source:
         framing = self.find_framing()
         if notice := framing.notice(self.name):
             log.info("%s", notice)
-        return (replace(settings, crop=framing.box) if framing.box and framing.is_moved else settings), framing
+        return (
+            replace(settings, crop=framing.box) if framing.box and framing.is_moved else settings
+        ), framing
 
 
 def model_square(frame: Frame, settings: Settings, size: int, name: str) -> Pixels:

@@ -27,6 +27,10 @@ def export(
         Option(help="auto writes fp32, and fp16 if it suits the model."),
     ] = "auto",
     window: Annotated[int | None, Option(help="Check that the bundle can serve this window.")] = None,
+    whole_clip: Annotated[
+        bool,
+        Option("--whole-clip", help="Also write a backbone with no tables or state, for other runtimes."),
+    ] = False,
 ) -> None:
     """Write a bundle: ONNX graphs and a manifest, which run without PyTorch."""
     calibration.check(precision)
@@ -36,7 +40,7 @@ def export(
     precisions = [] if precision == "auto" else [precision]
     model = source.prepare_any()
     model.family.check_options(window, precision)
-    bundle = write_bundle(model, output, source.training_facts(), precisions)
+    bundle = write_bundle(model, output, source.training_facts(), precisions, whole_clip)
     if calibration.calibrate:
         bundle = calibrate(bundle, calibration.calibrate, Settings(), calibration.max_drift)
     if precision != "auto":

@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
+from signrt.export.onnx.metadata import described
 from signrt.export.onnx.writer import EXPORTER, GraphFile, update_bundle
 from signrt.runtime.arrays import Values
 from signrt.runtime.backends.contract import Backend, BackendConfig
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 # The code that every family's graphs and known answers depend on.
-COMMON_SOURCES = ("synthetic.py", "onnx/graphs.py", "onnx/fp16.py", "models/answers.py")
+COMMON_SOURCES = ("synthetic.py", "onnx/graphs.py", "onnx/fp16.py", "onnx/metadata.py", "models/answers.py")
 
 
 class Readings(NamedTuple):
@@ -166,5 +167,7 @@ class Exportable(ABC):
         info = self.info
         from signrt.export.onnx.graphs import to_onnx
 
-        graphs = self.graphs(precision).items()
-        return info, [GraphFile(role, precision, graph.signature, to_onnx(graph)) for role, graph in graphs]
+        return info, [
+            GraphFile(role, precision, graph.signature, described(to_onnx(graph), info))
+            for role, graph in self.graphs(precision).items()
+        ]

@@ -12,6 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from signrt.export.onnx import whole_clip
+from signrt.export.onnx.metadata import described, has_other_classes, is_speller
 from signrt.runtime.bundle.bundle import MANIFEST_NAME, Bundle
 from signrt.runtime.bundle.manifest import FORMAT, AnswersEntry, GraphEntry, Manifest
 from signrt.runtime.errors import InputError
@@ -22,14 +24,14 @@ from signrt.runtime.model.signature import Signature
 from signrt.runtime.model.training import TrainingFacts
 
 log = logging.getLogger(__name__)
-CONTENT_FILE = re.compile(r"(backbone|step|answers)-(fp32|fp16|int8)-[0-9a-f]{12}\.(onnx|npz)")
+CONTENT_FILE = re.compile(r"(backbone|step|whole-clip|answers)-(fp32|fp16|int8)-[0-9a-f]{12}\.(onnx|npz)")
 EXPORTER = "signrt's exporter"
 # A change in one of these gives other graphs, but for the same model.
 TOOLS = (EXPORTER, "torch", "onnx", "onnxscript")
 
 
 class GraphFile(NamedTuple):
-    """An ONNX file's content, with what the manifest says of it. Its `role` is "backbone" or "step"."""
+    """An ONNX file's content, with what the manifest says of it, as in a `GraphEntry`."""
 
     role: str
     precision: str
@@ -110,10 +112,7 @@ def copy_bundle(bundle: Bundle, folder: Path) -> Bundle:
     """Give `folder` this bundle's graphs, known answers and labels."""
     source = bundle.manifest
     _assess(folder, source.exported_from, ())  # Someone else's folder is refused before it gets a lock file.
-    files: list[BundleFile] = [
-        GraphFile(entry.role, entry.precision, entry.signature, bundle.checked_path(entry).read_bytes())
-        for entry in source.graphs
-    ]
+    files: list[BundleFile] = [_graph_file(bundle, entry) for entry in source.graphs]
     files += [
         AnswersFile(entry.precision, bundle.checked_path(entry).read_bytes()) for entry in source.answers
     ]
@@ -126,15 +125,75 @@ def copy_bundle(bundle: Bundle, folder: Path) -> Bundle:
 
 
 def store_facts(bundle: Bundle, facts: TrainingFacts) -> Bundle:
-    """Keep a classifier's labels or order of keypoints in its manifest. Its graphs do not depend on them."""
+    """Keep a classifier's labels or order of keypoints in its manifest. That needs no new export."""
     with locked(bundle.folder):
         manifest = Bundle(bundle.folder).manifest
         write_files(bundle.folder, replace(manifest, model=facts.added_to(manifest.model)), [])
     return Bundle(bundle.folder)
 
 
+def relabel_graphs(bundle: Bundle) -> Bundle:
+    """Bring the classes in a classifier's ONNX metadata up to date with the labels in its manifest."""
+    if is_speller(bundle.info):
+        return bundle
+    files = [
+        file._replace(content=described(file.content, bundle.info))
+        for file in (_graph_file(bundle, entry) for entry in bundle.manifest.graphs)
+        if has_other_classes(file.content, bundle.info)
+    ]
+    return _add_derived(bundle, files)
+
+
+def add_whole_clip(bundle: Bundle) -> Bundle:
+    """Add a whole-clip backbone for each FP32 and FP16 backbone that lacks one. Later exports renew them."""
+    backbones = [
+        entry for precision in whole_clip.PRECISIONS if (entry := bundle.find("backbone", precision))
+    ] or [bundle.graph("backbone", "fp32")]  # With neither, this raises the error that says how to add one.
+    files = []
+    for backbone in backbones:
+        present = bundle.find(whole_clip.ROLE, backbone.precision)
+        if present is None or not bundle.is_intact(present):
+            files.append(_whole_clip_file(_graph_file(bundle, backbone), bundle.info))
+    return _add_derived(bundle, files)
+
+
+def _add_derived(bundle: Bundle, files: Sequence[GraphFile]) -> Bundle:
+    """Write files that were made from this bundle's graphs, unless those have been replaced since."""
+    if not files:
+        return bundle
+    with locked(bundle.folder):
+        current = Bundle(bundle.folder).manifest
+        if current.exported_from != bundle.manifest.exported_from:
+            raise InputError(f"{bundle.folder} was exported again meanwhile. Run the command again.")
+        write_files(bundle.folder, current, files)
+        return Bundle(bundle.folder)
+
+
+def _graph_file(bundle: Bundle, entry: GraphEntry) -> GraphFile:
+    return GraphFile(entry.role, entry.precision, entry.signature, bundle.checked_path(entry).read_bytes())
+
+
+def _whole_clip_file(backbone: GraphFile, info: ModelInfo) -> GraphFile:
+    signature, content = whole_clip.whole_clip_backbone(backbone.content, backbone.signature, info)
+    return GraphFile(whole_clip.ROLE, backbone.precision, signature, content)
+
+
+def _renewed_whole_clips(folder: Path, manifest: Manifest, files: Sequence[BundleFile]) -> list[GraphFile]:
+    """In a folder that has had whole-clip backbones, one for each new backbone that comes without its own."""
+    is_listed = any(entry.role == whole_clip.ROLE for entry in manifest.graphs)
+    if not (is_listed or any(folder.glob(f"{whole_clip.ROLE}-*.onnx"))) or not is_speller(manifest.model):
+        return []
+    graphs = {(file.role, file.precision): file for file in files if isinstance(file, GraphFile)}
+    return [
+        _whole_clip_file(graphs["backbone", precision], manifest.model)
+        for precision in whole_clip.PRECISIONS
+        if ("backbone", precision) in graphs and (whole_clip.ROLE, precision) not in graphs
+    ]
+
+
 def write_files(folder: Path, manifest: Manifest, files: Sequence[BundleFile]) -> None:
     """Add these files to the manifest's, or replace their like. The caller holds the folder's lock."""
+    files = [*files, *_renewed_whole_clips(folder, manifest, files)]
     graphs = {(entry.role, entry.precision): entry for entry in manifest.graphs}
     answers = {entry.precision: entry for entry in manifest.answers}
     if any(file.precision == "int8" for file in files):

@@ -9,7 +9,7 @@ from signrt.runtime.errors import InputError
 from signrt.runtime.files.storage import LOCK_NAME, cache_folder, folder_size, locked
 
 OUR_FILES = re.compile(
-    r"(backbone|step)-.+\.(onnx|engine|engine\.json)|answers-.+\.npz|manifest\.json|[0-9a-f]{16}"
+    r"(backbone|step|whole-clip)-.+\.(onnx|engine|engine\.json)|answers-.+\.npz|manifest\.json|[0-9a-f]{16}"
 )
 SHARED_FOLDERS = {"kernels": "compiled kernels", "checks": "records of passed known answers"}
 

@@ -19,7 +19,7 @@ def _check_inside(file: str) -> None:
 
 @dataclass(frozen=True)
 class GraphEntry:
-    """One ONNX file. Its `role` is "backbone" or "step"."""
+    """One ONNX file. Its `role` is "backbone", "step" or "whole-clip", which only other runtimes use."""
 
     role: str
     precision: str

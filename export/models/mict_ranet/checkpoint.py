@@ -44,6 +44,7 @@ class Checkpoint(Exportable):
 
     SOURCES = (
         *COMMON_SOURCES,
+        "onnx/whole_clip.py",
         *(
             f"models/mict_ranet/{part}.py"
             for part in ("checkpoint", "graphs", "network", "reference", "streaming", "weights")
@@ -133,7 +134,9 @@ class Checkpoint(Exportable):
         )
         if not has_text:
             return readings
-        return readings._replace(text=found.spelling, reference_text=decode(expected, info, settings.beam_width))
+        return readings._replace(
+            text=found.spelling, reference_text=decode(expected, info, settings.beam_width)
+        )
 
     def export(self, folder: PathLike, *precisions: str) -> Bundle:
         """As `Exportable.export`. It also gives an earlier INT8 calibration the known answers that it lacks."""

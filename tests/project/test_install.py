@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.helpers.deployment import Dockerfile, running, wait_until
+from tests.helpers.live_server import TOKEN, Site
 from tests.helpers.support import run_process
 
 ROOT = Path(__file__).parents[2]
@@ -30,11 +32,20 @@ def repository(scratch):
 
 
 @pytest.fixture(scope="module")
-def wheel(repository, scratch):
-    run_process(
-        sys.executable, "-m", "build", "--outdir", scratch / "dist", repository, cwd=scratch
-    ).succeeded()
-    return next((scratch / "dist").glob("*.whl"))
+def dockerfile(repository, scratch):
+    return Dockerfile(ROOT / "deploy/Dockerfile", repository, scratch / "stages")
+
+
+@pytest.fixture(scope="module")
+def wheel(dockerfile):
+    (built,) = dockerfile.stage("wheel").path("/wheels").glob("*.whl")
+    return built
+
+
+@pytest.fixture(scope="module")
+def image(dockerfile):
+    """The default stage: a new environment with the wheel and its dependencies, and nothing else."""
+    return dockerfile.stage("cpu")
 
 
 @pytest.mark.slow
@@ -64,6 +75,52 @@ def test_an_install_outside_the_checkout_reads_hello(
     arguments = ["transcribe", reference / "hello.mp4", "-m", published("reader")]
     outcome = run_process(sys.executable, "-S", "-c", script, json.dumps(libraries), *arguments, cwd=tmp_path)
     assert outcome.succeeded().out == "hello\n"
+
+
+def test_docker_is_sent_the_package_and_nothing_else():
+    patterns = [
+        line for line in (ROOT / ".dockerignore").read_text().splitlines() if not line.startswith("#")
+    ]
+    assert patterns[0] == "*"
+    assert {line[1:] for line in patterns if line.startswith("!")} == {*LAYERS, "pyproject.toml", "README.md"}
+
+
+@pytest.mark.slow
+def test_the_dockerfile_s_command_serves_a_bundle_and_stops_cleanly(image, tiny, video, recognizer, tmp_path):
+    shutil.copytree(tiny.bundle().folder, image.path("/srv/signrt/model"))
+    before = image.files()
+
+    def is_healthy():
+        return image.run(*image.healthcheck).status == 0
+
+    assert not is_healthy()
+    with running(image.command, image.environment | {"SIGNRT_TOKEN": TOKEN}, tmp_path) as server:
+        wait_until(is_healthy, server)
+        site = Site(f"http://127.0.0.1:{image.port}")
+        status, body, _ = site.request(
+            "POST", "/transcribe", video.read_bytes(), Authorization=f"Bearer {TOKEN}"
+        )
+        assert status == 200
+        assert json.loads(body)["text"] == recognizer.transcribe(video).text
+        server.terminate()
+        assert server.wait(60) == 0
+    written = [path for path, _ in image.files() ^ before]
+    assert written
+    assert [path for path in written if not path.is_relative_to(image.path("/var/cache/signrt"))] == []
+
+
+@pytest.mark.slow
+def test_advice_fits_a_wheel_install(image, wheel, tiny, video):
+    bundle = tiny.bundle().folder
+    report = image.run("signrt", "doctor", "-m", bundle, "--format", "json").out
+    findings = {finding["subject"]: finding for finding in map(json.loads, report.splitlines())}
+    assert findings["Known answers"]["status"] == "ok"
+    copy = image.path("/wheels") / wheel.name
+    assert findings["Extra: export"]["fix"] == f'pip install "signrt[export] @ {copy.as_uri()}"'
+    assert '".[' not in report.replace("\\", "")
+    assert "ok: known answers" in image.run("signrt", "verify", "-m", bundle).succeeded().out
+    refusal = image.run("signrt", "verify", "-m", bundle, video).refused("`export` extra", "signrt doctor")
+    assert "bundle runs without" not in refusal.err
 
 
 def test_imports_run_one_way():

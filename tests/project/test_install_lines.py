@@ -31,8 +31,10 @@ class Package(NamedTuple):
 
 
 def documented_lines():
-    """What follows each `pip install`, without -e, which changes nothing that is resolved."""
+    """What follows each `pip install`. -e, a wheel and a git URL all resolve as the checkout does."""
     text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+    text = re.sub(r'"[^"\s]+\.whl(\[[\w,-]+\])"', r'".\1"', text)
+    text = re.sub(r'"signrt(\[[\w,-]+\]) @ [^"]+"', r'".\1"', text)
     lines = re.findall(r"pip install (?:-e )?([^`&\n]+)", text)
     return sorted({line.strip() for line in lines})
 
@@ -86,6 +88,10 @@ def cuda_versions(packages):
 
 def test_the_lines_are_found():
     assert {'".[all]"', '".[all,test]"', '".[cu12]"', '".[cu13,tensorrt]"'} <= set(documented_lines())
+
+
+def test_no_line_asks_an_index_for_signrt():
+    assert [line for line in documented_lines() if "signrt" in line] == []
 
 
 @pytest.mark.parametrize(("line", "system", "python"), cases())

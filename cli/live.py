@@ -130,13 +130,29 @@ class NetworkOptions:
     cert: Annotated[Path | None, Option(help="A PEM certificate, for HTTPS.")] = None
     key: Annotated[Path | None, Option(help="The certificate's key.")] = None
 
-    def listen(self, settings: Settings, limits: Limits, local_mode: LocalMode | None = None) -> "Server":
+    def listen(
+        self,
+        settings: Settings,
+        limits: Limits,
+        upload_settings: Settings,
+        local_mode: LocalMode | None = None,
+    ) -> "Server":
         """Take the port, and return the server. `local_mode` is for the interpreter, which has one user."""
-        require_packages("starlette", "uvicorn", "websockets", "prometheus_client", "python_multipart", extra="live")
+        require_packages(
+            "starlette", "uvicorn", "websockets", "prometheus_client", "python_multipart", extra="live"
+        )
         from signrt.runtime.apps.server.server import Server
 
         config = ServerConfig(
-            self.host, self.port, self.token, self.cert, self.key, settings, limits, local_mode
+            self.host,
+            self.port,
+            self.token,
+            self.cert,
+            self.key,
+            settings,
+            limits,
+            local_mode,
+            upload_settings,
         )
         return Server(replace(config, logs_requests=local_mode is None))
 
@@ -196,7 +212,9 @@ def webcam(
         return
     local_mode = LocalMode(recordings, source, tuple(read_column(words)) if words else (), skip_frames)
     with (
-        closing(network.listen(settings, Limits(streams=1), local_mode)) as server,
+        closing(
+            network.listen(settings, Limits(streams=1), live.upload_settings(settings), local_mode)
+        ) as server,
         closing(live.open(model, settings, facts)) as opened,
         ExitStack() as while_serving,
     ):
@@ -249,7 +267,7 @@ def serve(
     facts = options.training_facts()
     settings = live.settings(model)
     with (
-        closing(network.listen(settings, limits)) as server,
+        closing(network.listen(settings, limits, live.upload_settings(settings))) as server,
         closing(live.open(model, settings, facts)) as opened,
     ):
 

@@ -27,7 +27,7 @@ SUITES = {
     "windows": (),
     "streams": (),
     "models": ("keras",),
-    "server": ("starlette", "uvicorn", "websockets", "prometheus_client"),
+    "server": ("starlette", "uvicorn", "websockets", "prometheus_client", "python_multipart"),
     "ray": ("ray", "av"),
     "vocabulary": (),
 }

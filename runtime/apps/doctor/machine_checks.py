@@ -26,7 +26,7 @@ FEATURES = {
     "export": ("torch", "onnx", "onnxscript", "safetensors"),
     "keras": ("keras", "h5py", "torch"),
     "bench": ("h5py", "matplotlib", "psutil", "torch"),
-    "live": ("starlette", "uvicorn", "websockets", "prometheus_client"),
+    "live": ("starlette", "uvicorn", "websockets", "prometheus_client", "python_multipart"),
     "ray": ("ray",),
 }
 # The packages that match one of these patterns install the same files.

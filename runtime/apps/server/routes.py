@@ -13,13 +13,18 @@ from starlette.types import ASGIApp
 from starlette.websockets import WebSocket
 
 from signrt.runtime.apps.server.abandonment import run_while_wanted, while_held
+from signrt.runtime.apps.server.answer import write_answer
 from signrt.runtime.apps.server.connection import Connection
+from signrt.runtime.apps.server.form import uploaded_file
 from signrt.runtime.apps.server.guards import SameSiteOnly
+from signrt.runtime.apps.server.openapi import describe_api
+from signrt.runtime.apps.server.parameters import parse_query
 from signrt.runtime.apps.server.refusal import Refusal
 from signrt.runtime.apps.server.request_log import RequestLog, note_refusal
 from signrt.runtime.apps.server.service import Service
 from signrt.runtime.apps.server.upload import read_upload, receive_clip
 from signrt.runtime.errors import InputError, SignrtError
+from signrt.runtime.model.families import find_family
 
 STATIC = Path(__file__).with_name("static")
 CLIENT_CLOSED_REQUEST = 499  # This is nginx's status. Nobody receives it, but the log shows it.
@@ -32,10 +37,17 @@ def make_app(service: Service) -> ASGIApp:
         await Connection(service, websocket).serve()
 
     async def transcribe(request: Request) -> Response:
+        service.authorise(request)  # A complaint about the query would tell a stranger the model's family.
+        family = find_family(service.model.recognizer.info.family)
+        parameters = request.query_params.multi_items()
+        query = parse_query(parameters, family, service.config.upload_settings, service.limits)
         async with service.admit(request) as place:
-            content = await while_held(place, receive_clip(service, request))
-            result = await run_while_wanted(service, request, place, read_upload, service, content)
-        return JSONResponse(result.to_dict())
+            body = await while_held(place, receive_clip(service, request))
+            content = await service.run(uploaded_file, body, request.headers.get("content-type", ""))
+            result = await run_while_wanted(
+                service, request, place, read_upload, service, content, query.settings
+            )
+        return write_answer(result, query)
 
     async def health(request: Request) -> Response:
         return JSONResponse({"status": "ok"})
@@ -52,6 +64,9 @@ def make_app(service: Service) -> ASGIApp:
     async def metrics(request: Request) -> Response:
         service.authorise(request)
         return Response(generate_latest(service.registry), media_type=CONTENT_TYPE_LATEST)
+
+    async def openapi(request: Request) -> Response:
+        return JSONResponse(describe_api())
 
     async def failed(request: Request, error: Exception) -> Response:
         if isinstance(error, Refusal):
@@ -72,6 +87,7 @@ def make_app(service: Service) -> ASGIApp:
         Route("/ready", ready),
         Route("/model", model),
         Route("/metrics", metrics),
+        Route("/openapi.json", openapi),
         WebSocketRoute("/{other:path}", WebSocket.close),
         Mount("/", StaticFiles(directory=STATIC, html=True)),
     ]

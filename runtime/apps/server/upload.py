@@ -3,7 +3,7 @@
 import asyncio
 import io
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -15,13 +15,15 @@ from signrt.runtime import Prediction, Recognizer, Transcript
 from signrt.runtime.apps.server.config import Limits
 from signrt.runtime.apps.server.refusal import Refusal
 from signrt.runtime.apps.server.service import Service
+from signrt.runtime.cancellation import check_cancelled
 from signrt.runtime.errors import InputError
 from signrt.runtime.media.bursts import video_bursts
 from signrt.runtime.media.frames import Frame, Source, at_most
 from signrt.runtime.media.pictures import decode_picture
 from signrt.runtime.media.video import LENIENT, read_container, video_stream
+from signrt.runtime.preprocess.crop import Framing, crop_box
 from signrt.runtime.preprocess.signer_search import find_signer
-from signrt.runtime.settings import DEFAULT_FPS, DEFAULTS
+from signrt.runtime.settings import Box, Settings
 
 # Formats that hold their own pictures. Playlists and scripts would have FFmpeg open other files or URLs.
 CONTAINERS = "mov,matroska,avi,gif,mpegts"
@@ -51,14 +53,13 @@ async def receive_clip(service: Service, request: Request) -> bytes:
     return content.getvalue()
 
 
-def read_upload(service: Service, content: bytes) -> Transcript | Prediction:
-    """Run the model on an upload, with the default settings of `signrt transcribe` or `signrt classify`.
-
-    Of the server's own settings, only the vocabulary applies.
+def read_upload(service: Service, content: bytes, settings: Settings) -> Transcript | Prediction:
+    """Run the model on an upload, as `signrt transcribe` or `signrt classify` does on a file.
 
     Args:
         service: It has the model and the limits.
         content: A video file's bytes, or a picture's for a model that reads one frame.
+        settings: How to read it.
 
     Returns:
         A recognizer's transcript, or a classifier's prediction.
@@ -72,16 +73,17 @@ def read_upload(service: Service, content: bytes) -> Transcript | Prediction:
     result: Transcript | Prediction
     if isinstance(model, Recognizer):
         lost: list[float] = []
-        frames = at_most(DEFAULT_FPS, _frames(content, limits, lost))
-        bursts = video_bursts(partial(_open, content, limits), DEFAULTS, limits.picture_pixels)
+        frames = at_most(settings.fps, _frames(content, limits, settings, lost))
+        if settings.start:
+            _check_length(content, limits)
         result = model.transcribe(
-            Source("upload", frames, lost=lost, find_framing=partial(find_signer, bursts)),
-            replace(DEFAULTS, vocabulary=service.settings.vocabulary),
+            Source("upload", frames, lost=lost, find_framing=partial(_framing, content, limits, settings)),
+            settings,
         )
     elif model.info.span == 1:
-        result = model.classify(decode_picture(content, "The upload", limits.picture_pixels))
+        result = model.classify(decode_picture(content, "The upload", limits.picture_pixels), settings)
     else:
-        result = model.classify(lambda: Source("upload", _frames(content, limits, [])))
+        result = model.classify(lambda: Source("upload", _frames(content, limits, settings, [])), settings)
     service.frames.inc(result.frames)
     return replace(result, source="upload")
 
@@ -101,14 +103,35 @@ def _open(content: bytes, limits: Limits) -> InputContainer:
     return container
 
 
+def _check_length(content: bytes, limits: Limits) -> None:
+    """Refuse a video that has too many frames. Those before a start are decoded too, but never reach `_frames`."""
+    with _open(content, limits) as container, suppress(av.FFmpegError):  # The reading reports any damage.
+        packets = container.demux(video_stream(container, "The upload"))
+        if sum(1 for packet in packets if packet.size) > limits.upload_frames:
+            raise _too_long(limits)
+
+
+def _framing(content: bytes, limits: Limits, settings: Settings) -> Framing:
+    if isinstance(settings.crop, Box):
+        return Framing(settings.crop)
+    bursts = video_bursts(partial(_open, content, limits), settings, limits.picture_pixels)
+    if settings.crop == "auto":
+        return find_signer(bursts)
+    picture = next((picture for burst in bursts for picture in burst), None)
+    if picture is None:
+        return Framing()
+    return Framing(crop_box(settings.crop, picture.shape[1], picture.shape[0], settings.mirror))
+
+
 def _too_long(limits: Limits) -> Refusal:
     return Refusal("upload_frames", 413, f"The limit for an upload is {limits.upload_frames:,} frames.")
 
 
-def _frames(content: bytes, limits: Limits, lost: list[float]) -> Iterator[Frame]:
+def _frames(content: bytes, limits: Limits, settings: Settings, lost: list[float]) -> Iterator[Frame]:
     with _open(content, limits) as container:
-        frames = read_container(container, "The upload", limits.picture_pixels, lost=lost)
+        frames = read_container(container, "The upload", limits.picture_pixels, lost=lost, settings=settings)
         for count, frame in enumerate(frames, 1):
+            check_cancelled()
             if count + len(lost) > limits.upload_frames:
                 raise _too_long(limits)
             yield frame

@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 import time
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
@@ -14,6 +15,7 @@ from signrt.runtime import Classifier, Letter, Settings
 from signrt.runtime.apps.interpreter import calibration
 from signrt.runtime.apps.interpreter.live_model import LiveModel
 from signrt.runtime.apps.server.config import Limits, LocalMode, ServerConfig
+from signrt.runtime.apps.server.server import _DrainingServer
 from signrt.runtime.settings import Box
 from tests.helpers.browser import FAKE_CAMERA, Proxy, caption, press, tab, wait_for_caption, watch_text
 from tests.helpers.live_server import TOKEN, HeldCalibration
@@ -287,6 +289,29 @@ def test_a_new_server_s_options_win_over_all_but_the_user_s_choices(browser, web
             assert signer.settings == Settings(fps=7, mirror=True, hues=(9,), denoise=True)
             expect(page.get_by_label("Target FPS")).to_have_value("7")
             expect(page.locator("#word")).to_have_text("NEW")
+
+
+def test_the_page_keeps_a_draining_server_s_last_letter_and_reconnects(
+    browser, recognizer, signer, monkeypatch
+):
+    shutdown = _DrainingServer.shutdown
+
+    def drain_first(server, sockets=None):
+        server.handle_exit(signal.SIGTERM, None)  # A server on a thread gets no real signal.
+        return shutdown(server, sockets)
+
+    monkeypatch.setattr(_DrainingServer, "shutdown", drain_first)
+    live = LiveModel(lambda *_: recognizer, None)
+    config = ServerConfig(settings=Settings(fps=FPS))
+    with tab(browser, "about:blank") as page:
+        with serving(live, config) as url:
+            page.goto(url)
+            signer.spell(page, "h")
+            signer.unseen = "i"
+        wait_for_caption(page, "HI")
+        with serving(live, config, urlsplit(url).port):
+            signer.spell(page, "t")
+            assert caption(page) == "HIT"
 
 
 def test_a_setting_says_that_it_ended_the_recording(visit, signer):

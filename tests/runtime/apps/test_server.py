@@ -332,7 +332,7 @@ def test_the_owner_changes_the_window_and_calibrates_int8(serve, bundle, clip, t
 
 @pytest.mark.slow
 def test_the_documented_client_and_ctrl_c(bundle, video, tmp_path):
-    (example,) = re.findall(
+    example, *_ = re.findall(
         r"```python\n(.*?)```", (Path(__file__).parents[3] / "docs/server.md").read_text(), re.DOTALL
     )
     with command("serve", "-m", bundle) as (process, url):

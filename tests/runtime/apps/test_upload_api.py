@@ -198,8 +198,8 @@ def test_only_the_options_that_were_given_apply_to_uploads(tiny):
 def test_serve_s_options_and_curl_s_two_ways_to_upload(bundle, recognizer, short):
     with command("serve", "-m", bundle, "--mirror", "--crop", "4,2,40,40") as (_, url):
         curl = [shutil.which("curl"), "-sS", "--noproxy", "*", f"{url}transcribe?decoder=greedy"]
-        raw = json.loads(run_process(*curl, "--data-binary", f"@{short}").stdout)
-        assert json.loads(run_process(*curl, "-F", f"file=@{short}").stdout) == raw
+        raw = json.loads(run_process(*curl, "--data-binary", f"@{short}").out)
+        assert json.loads(run_process(*curl, "-F", f"file=@{short}").out) == raw
     expected = recognizer.transcribe(short, Settings(mirror=True, crop=Box(4, 2, 40, 40), decoder="greedy"))
     assert (raw["text"], raw["crop"], raw["frames"]) == (expected.text, [4, 2, 40, 40], 12)
 

@@ -28,7 +28,7 @@ async def run_while_wanted(
         Refusal: The place was taken back.
     """
     cancellation = Cancellation()
-    work = asyncio.create_task(service.run(cancellation.run, function, *arguments))
+    work: asyncio.Task[T] = asyncio.create_task(service.run(cancellation.run, function, *arguments))
     try:
         return await while_held(place, _unless(_client_leaves(request), asyncio.shield(work)))
     finally:

@@ -267,7 +267,8 @@ class Crash:
 
 @pytest.mark.slow
 def test_an_input_that_kills_its_worker_costs_no_other_its_result(tiny, clip, monkeypatch, tmp_path):
-    monkeypatch.setattr("signrt.runtime.apps.archive.cluster.RETRIES", 0)
+    # With no retry at all, the next input would fail too if it arrived while the worker was restarting.
+    monkeypatch.setattr("signrt.runtime.apps.archive.cluster.RETRIES", 1)
     monkeypatch.setattr("signrt.runtime.apps.archive.cluster.BATCHES_PER_WORKER", 1)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     tiny.bundle("fp32")

@@ -118,7 +118,8 @@ class _Video:
 
     def seek(self, time: float) -> None:
         """Go to a key frame at or before `time`, or near it if the file has no index."""
-        self._container.seek(self._origin + round(time / self._tick), stream=self._stream)
+        ticks = round(min(time / self._tick, 2**62))  # FFmpeg's times have 64 bits.
+        self._container.seek(self._origin + ticks, stream=self._stream)
 
     def seek_targets(self, times: list[float]) -> list[float]:
         """Those of the times that lead to different key frames. Nothing is decoded."""

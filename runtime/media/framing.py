@@ -1,9 +1,11 @@
 """Decides which part of a file's picture MiCT-RANet sees."""
 
 import os
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
+from signrt.runtime.arrays import Pixels
 from signrt.runtime.media.held_video import HeldVideo
 from signrt.runtime.preprocess.crop import Framing, crop_box
 from signrt.runtime.preprocess.signer_search import find_signer
@@ -31,6 +33,11 @@ def frame_file(path: Path | HeldVideo, settings: Settings, searches: bool = True
         bursts = video_bursts(partial(open_video, path), settings)
     else:
         return Framing()
+    return frame_bursts(bursts, settings, searches)
+
+
+def frame_bursts(bursts: Iterable[Iterable[Pixels]], settings: Settings, searches: bool = True) -> Framing:
+    """As `frame_file`, for a named crop and short runs of pictures from across a clip."""
     if searches and settings.crop == "auto":
         return find_signer(bursts)
     picture = next((picture for burst in bursts for picture in burst), None)

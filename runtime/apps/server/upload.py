@@ -19,10 +19,10 @@ from signrt.runtime.cancellation import check_cancelled
 from signrt.runtime.errors import InputError
 from signrt.runtime.media.bursts import video_bursts
 from signrt.runtime.media.frames import Frame, Source, at_most
+from signrt.runtime.media.framing import frame_bursts
 from signrt.runtime.media.pictures import decode_picture
 from signrt.runtime.media.video import LENIENT, read_container, video_stream
-from signrt.runtime.preprocess.crop import Framing, crop_box
-from signrt.runtime.preprocess.signer_search import find_signer
+from signrt.runtime.preprocess.crop import Framing
 from signrt.runtime.settings import Box, Settings
 
 # Formats that hold their own pictures. Playlists and scripts would have FFmpeg open other files or URLs.
@@ -115,12 +115,7 @@ def _framing(content: bytes, limits: Limits, settings: Settings) -> Framing:
     if isinstance(settings.crop, Box):
         return Framing(settings.crop)
     bursts = video_bursts(partial(_open, content, limits), settings, limits.picture_pixels)
-    if settings.crop == "auto":
-        return find_signer(bursts)
-    picture = next((picture for burst in bursts for picture in burst), None)
-    if picture is None:
-        return Framing()
-    return Framing(crop_box(settings.crop, picture.shape[1], picture.shape[0], settings.mirror))
+    return frame_bursts(bursts, settings)
 
 
 def _too_long(limits: Limits) -> Refusal:

@@ -124,7 +124,8 @@ class ReadingOptions:
         ),
     ] = None
     crop: Annotated[
-        str | None, Option(help="auto (finds the signer), centre, none, or X,Y,WIDTH,HEIGHT.", show_default="auto")
+        str | None,
+        Option(help="auto (finds the signer), centre, none, or X,Y,WIDTH,HEIGHT.", show_default="auto"),
     ] = None
     mirror: Annotated[bool | None, Option(help="Mirror the picture, for a left-handed signer.")] = None
     denoise: Annotated[bool | None, Option(help="Denoise the picture that flow sees.")] = None

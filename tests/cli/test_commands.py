@@ -25,7 +25,11 @@ pytestmark = pytest.mark.usefixtures("no_gpu")
 
 def test_formats(signrt, bundle, recognizer, video):
     expected = recognizer.transcribe(video)
-    outputs = {"text": expected.text + "\n", "srt": to_srt(expected.segments), "vtt": to_vtt(expected.segments)}
+    outputs = {
+        "text": expected.text + "\n",
+        "srt": to_srt(expected.segments),
+        "vtt": to_vtt(expected.segments),
+    }
     for name, output in outputs.items():
         assert signrt("transcribe", video, "-m", bundle, "--format", name).succeeded().out == output
     result = json.loads(signrt("transcribe", video, "-m", bundle, "--format", "json").succeeded().out)

@@ -70,24 +70,15 @@ class BeamSearch:
             shifted = text * MULTIPLIER % MODULUS
             for label, chance, log_chance in choices:
                 key = ~text if label == BLANK else text if label == last else shifted + label
-                if (
-                    key in merged
-                ):  # The beam is sorted, so the first path is the likeliest, and its timing stays.
+                # The beam is sorted, so the first path is the likeliest, and its timing stays.
+                if key in merged:
                     equal = merged[key]
                     equal[0] += log1p(exp(score + log_chance - equal[0]))
                 else:
                     merged[key] = [score + log_chance, key, label, last, spelling, chance]
         survivors = sorted(merged.values(), key=itemgetter(0), reverse=True)[: self._width]
         best = survivors[0][0]
-        self._beam = []
-        for total, key, label, last, spelling, chance in survivors:
-            if label == BLANK:
-                key = ~key
-            elif label == last:
-                spelling = (spelling[0], spelling[1], label, spelling[3], end, max(chance, spelling[5]))
-            else:
-                spelling = (spelling, spelling[1] + 1, label, start, end, chance)
-            self._beam.append((total - best, key, label, spelling))
+        self._beam = [surviving(candidate, best, start, end) for candidate in survivors]
 
     def commit(self, count: int) -> None:
         """Hear that the best reading's first `count` letters were found final. A plain search need do nothing."""
@@ -147,6 +138,20 @@ class BeamSearch:
         self._shown[length:] = changed
         self._letters[length:] = [Letter(self._classes[node[2]], *node[3:]) for node in changed]
         return self._letters
+
+
+def surviving(
+    candidate: list[Any], best: float, start: float, end: float
+) -> tuple[float, int, int, Spelling]:
+    """The hypothesis that a candidate becomes once its frame, from `start` to `end`, is part of its spelling."""
+    total, key, label, last, spelling, chance = candidate[:6]
+    if label == BLANK:
+        key = ~key
+    elif label == last:
+        spelling = (spelling[0], spelling[1], label, spelling[3], end, max(chance, spelling[5]))
+    else:
+        spelling = (spelling, spelling[1] + 1, label, start, end, chance)
+    return total - best, key, label, spelling
 
 
 def nodes_after(spelling: Spelling, count: int) -> list[Spelling]:

@@ -19,6 +19,7 @@ from signrt.runtime.text.ctc_search import (
     BeamSearch,
     Spelling,
     nodes_after,
+    surviving,
 )
 from signrt.runtime.text.marks import Marker
 from signrt.runtime.text.vocabulary import Match, Prefix, Vocabulary, compile_vocabulary
@@ -147,15 +148,7 @@ class VocabularySearch(BeamSearch):
             safest = max(candidates, key=lambda each: each[0] - each[6][0] + each[6][1])
             if by_ending.get((safest[2], safest[6][3])) is not safest:
                 insort(survivors, safest, key=lambda each: -each[0])
-        self._hypotheses = []
-        for total, key, label, last, spelling, chance, match in survivors:
-            if label == BLANK:
-                key = ~key
-            elif label == last:
-                spelling = (spelling[0], spelling[1], label, spelling[3], end, max(chance, spelling[5]))
-            else:
-                spelling = (spelling, spelling[1] + 1, label, start, end, chance)
-            self._hypotheses.append((total - best, key, label, spelling, match))
+        self._hypotheses = [(*surviving(each, best, start, end), each[6]) for each in survivors]
 
     def _is_pause(self, spelling: Spelling, time: float) -> bool:
         """Whether a word may end with `spelling`, if the next letter begins at `time`."""

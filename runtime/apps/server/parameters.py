@@ -11,6 +11,7 @@ from signrt.runtime.errors import InputError
 from signrt.runtime.model.family import Family, SpellerFamily
 from signrt.runtime.settings import Box, Settings, check_picture_size, parse_crop, parse_time
 from signrt.runtime.text.formats import FORMATS, FormatName
+from signrt.runtime.text.vocabulary import Vocabulary
 
 DEFAULT_FORMAT: FormatName = "json"
 CLASSIFIER_FORMATS: tuple[FormatName, ...] = ("text", "json")  # The others hold times, which a sign lacks.
@@ -92,6 +93,17 @@ def parse_query(
         return Query(Settings(**values).over(server_settings), **of_answer)
     except InputError as error:
         raise _refusal(f"The parameters do not fit together, or with the server's options. {error}") from None
+
+
+def check_vocabulary(entries: Sequence[str], classes: tuple[str, ...]) -> None:
+    """Refuse a request's own vocabulary if the model cannot spell all of it.
+
+    A file's would get a warning. But that goes to the log, which the client cannot see and must not write in.
+    """
+    for word, lacking in Vocabulary(tuple(entries), classes).unspellable.items():
+        raise _refusal(
+            f"The parameter 'vocabulary' has {word!r}, but the model's alphabet has no {lacking!r}."
+        )
 
 
 def _parse_value(name: str, text: str, family: Family, limits: Limits) -> Any:

@@ -18,7 +18,7 @@ from signrt.runtime.apps.server.connection import Connection
 from signrt.runtime.apps.server.form import uploaded_file
 from signrt.runtime.apps.server.guards import SameSiteOnly
 from signrt.runtime.apps.server.openapi import describe_api
-from signrt.runtime.apps.server.parameters import parse_query
+from signrt.runtime.apps.server.parameters import check_vocabulary, parse_query
 from signrt.runtime.apps.server.refusal import Refusal
 from signrt.runtime.apps.server.request_log import RequestLog, note_refusal
 from signrt.runtime.apps.server.service import Service
@@ -41,6 +41,8 @@ def make_app(service: Service) -> ASGIApp:
         family = find_family(service.model.recognizer.info.family)
         parameters = request.query_params.multi_items()
         query = parse_query(parameters, family, service.config.upload_settings, service.limits)
+        if request.query_params.get("vocabulary"):
+            check_vocabulary(query.settings.vocabulary, service.model.recognizer.info.classes)
         async with service.admit(request) as place:
             body = await while_held(place, receive_clip(service, request))
             content = await service.run(uploaded_file, body, request.headers.get("content-type", ""))

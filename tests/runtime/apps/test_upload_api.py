@@ -147,6 +147,7 @@ def test_a_bad_parameter_is_named_before_the_body_is_read(serve):
         "fps=1e-320",
         "end=1&start=2",
         "vocabulary=ada&decoder=greedy",
+        "vocabulary=ada,r2d2",
         "vocabulary=" + "ada," * 2501,
     ]:
         status, answer = site.upload(query, b"", Content_Length="9")  # This body never comes.

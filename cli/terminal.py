@@ -44,6 +44,10 @@ class _NamedOutput(io.TextIOWrapper):
         with errors_naming("Standard output"):
             return super().write(text)
 
+    def flush(self) -> None:
+        with errors_naming("Standard output"):
+            super().flush()
+
 
 @contextmanager
 def standard_output() -> Iterator[None]:

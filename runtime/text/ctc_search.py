@@ -14,7 +14,7 @@ from signrt.runtime.results import Letter
 
 BLANK = 0
 # Texts are compared by a rolling hash, so that a frame costs the same however long the text has grown.
-MODULUS = 2**127 - 1
+MODULUS = 2**61 - 1
 MULTIPLIER = 0x9E3779B97F4A7C15F39CC0605CEDC835 % MODULUS
 
 # Plain tuples keep the inner loop fast. A spelling is a linked list that hypotheses share:

@@ -158,7 +158,9 @@ def recording(tmp_path, clip):
     folder = tmp_path / "recording"
     folder.mkdir()
     write_video(folder / "video.mkv", clip[:20])
-    description = {"format": "signrt-recording", "version": 1, "settings": STORED.to_dict(), "window": None}
+    later_fields = ("start", "end", "min_confidence")  # The first release must be able to read it too.
+    settings = {name: value for name, value in STORED.to_dict().items() if name not in later_fields}
+    description = {"format": "signrt-recording", "version": 1, "settings": settings, "window": None}
     (folder / "recording.json").write_text(json.dumps(description))
     return folder
 

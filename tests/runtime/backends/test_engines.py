@@ -29,7 +29,8 @@ def test_a_published_model_compiles(tensorrt_rtx, signrt, published, tmp_path):
     bundle = Bundle(tmp_path)
     for engine in engines:  # It holds the weights, in half the room of FP32's.
         fp32 = bundle.checked_path(bundle.graph(engine.name.partition("-")[0], "fp32")).stat().st_size
-        assert 0.45 * fp32 < engine.stat().st_size < 0.75 * fp32
+        most = 0.8 if "-x48-" in engine.name else 0.75  # An engine also grows a little with its frames.
+        assert 0.45 * fp32 < engine.stat().st_size < most * fp32
 
 
 def test_every_target_and_a_window_compile_without_torch(tensorrt_rtx, bundle):
@@ -120,14 +121,14 @@ def test_a_stale_engine_is_rebuilt_with_the_reason(spoil, reason, simulate, bund
 @pytest.mark.slow
 def test_engines_follow_the_version_and_the_gpu(simulate, bundle, caplog):
     machines = [
-        ({}, 4),
+        ({}, len(SHAPES)),
         ({"name": "Another Turing card"}, 0),
-        ({"version": "1.8.0"}, 4),
-        ({"capability": 89}, 4),
-        ({"rtx": False}, 4),
+        ({"version": "1.8.0"}, len(SHAPES)),
+        ({"capability": 89}, len(SHAPES)),
+        ({"rtx": False}, len(SHAPES)),
         ({"rtx": False}, 0),
-        ({"rtx": False, "name": "Another Turing card"}, 4),
-        ({"rtx": False, "version": "11.4.0"}, 4),
+        ({"rtx": False, "name": "Another Turing card"}, len(SHAPES)),
+        ({"rtx": False, "version": "11.4.0"}, len(SHAPES)),
     ]
     for machine, builds in machines:
         simulation = simulate(**machine)

@@ -191,8 +191,8 @@ def test_a_capture_that_the_host_invalidates_runs_uncaptured(
     with Recognizer(tiny if backend == "torch" else bundle, backend=backend, device="cuda") as recognizer:
         found = recognizer.transcribe(clip[:32], KEEP).probabilities
     assert_close(found, oracle.probabilities(clip[:32]), HALF)
-    assert "1 of 3 CUDA graphs could not be captured" in caplog.text
-    assert "1 of 32 CUDA graphs could not be captured" in caplog.text
+    assert "1 of 7 CUDA graphs could not be captured" in caplog.text
+    assert "1 of 48 CUDA graphs could not be captured" in caplog.text
     assert first_error in caplog.text
     assert "cuStreamEndCapture" not in caplog.text
     assert not recording_pools

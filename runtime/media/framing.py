@@ -12,7 +12,7 @@ from signrt.runtime.preprocess.signer_search import find_signer
 from signrt.runtime.settings import Box, Settings
 
 
-def frame_file(path: Path | HeldVideo, settings: Settings, searches: bool = True) -> Framing:
+def framing_of_file(path: Path | HeldVideo, settings: Settings, searches: bool = True) -> Framing:
     """The rectangle that the settings' crop means in a video or a folder of frames. It never raises for a bad file.
 
     Args:
@@ -33,11 +33,13 @@ def frame_file(path: Path | HeldVideo, settings: Settings, searches: bool = True
         bursts = video_bursts(partial(open_video, path), settings)
     else:
         return Framing()
-    return frame_bursts(bursts, settings, searches)
+    return framing_of_bursts(bursts, settings, searches)
 
 
-def frame_bursts(bursts: Iterable[Iterable[Pixels]], settings: Settings, searches: bool = True) -> Framing:
-    """As `frame_file`, for a named crop and short runs of pictures from across a clip."""
+def framing_of_bursts(
+    bursts: Iterable[Iterable[Pixels]], settings: Settings, searches: bool = True
+) -> Framing:
+    """As `framing_of_file`, for a named crop and short runs of pictures from across a clip."""
     if searches and settings.crop == "auto":
         return find_signer(bursts)
     picture = next((picture for burst in bursts for picture in burst), None)

@@ -15,7 +15,7 @@ from signrt.runtime.errors import InputError
 from signrt.runtime.files.storage import check_exists
 from signrt.runtime.media.clock import Clock
 from signrt.runtime.media.frames import Frame, Source, at_most, model_square
-from signrt.runtime.media.framing import frame_file
+from signrt.runtime.media.framing import framing_of_file
 from signrt.runtime.media.held_frames import (
     IN_MEMORY,
     Picture,
@@ -119,7 +119,7 @@ def _recording(
     lost: list[float] = []
     frames = _file_frames(squares if is_exact else recording.video, replayed, lost)
     # The signer sat in the square that the live app showed, so the replay keeps it.
-    find_framing = partial(frame_file, recording.video, replayed, searches=False)
+    find_framing = partial(framing_of_file, recording.video, replayed, searches=False)
     return RecordedSource(
         name, frames, "none" if is_exact else None, replayed, lost, edits, find_framing=find_framing
     )
@@ -128,7 +128,10 @@ def _recording(
 def _file_source(name: str, path: Path | HeldVideo, settings: Settings) -> Source:
     lost: list[float] = []
     return Source(
-        name, _file_frames(path, settings, lost), lost=lost, find_framing=partial(frame_file, path, settings)
+        name,
+        _file_frames(path, settings, lost),
+        lost=lost,
+        find_framing=partial(framing_of_file, path, settings),
     )
 
 

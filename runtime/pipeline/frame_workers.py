@@ -37,10 +37,10 @@ class Change(NamedTuple):
 
 
 class PendingBatch(NamedTuple):
-    """Consecutive frames that a worker is on. Their squares are ready well before their motions."""
+    """Consecutive frames that a worker is on. Their squares are ready well before their changes."""
 
     squares: "Future[Squares]"
-    motions: "Future[list[Change]]"
+    changes: "Future[list[Change]]"
     times: Sequence[float]
 
 
@@ -56,7 +56,7 @@ class FrameWorkers:
         self._denoise = settings.denoise
         self._prior = MotionPrior(info.map_size, settings.flow_span)
         self._latest_frame: Future[FlowFrame | None] | None = None
-        self._motions: deque[Future[list[Change]]] = deque()
+        self._changes: deque[Future[list[Change]]] = deque()
         self._moved: deque[bool] = deque()
 
     def start(self, pool: Executor, loaders: Sequence[LoadSquare], times: Sequence[float]) -> PendingBatch:
@@ -80,36 +80,36 @@ class FrameWorkers:
             if last is None:
                 return []
             # Going backwards leaves the frame that another worker prepares until the end.
-            motions = []
+            changes = []
             later = last
             for pixels in reversed(loaded.pixels[:-1]):
                 earlier = prepare_frame(pixels, self._denoise)
-                motions.append(_change(earlier, later))
+                changes.append(_change(earlier, later))
                 later = earlier
             # The pool is first in, first out, so the previous batch's worker has already begun.
             previous = frame_before.result() if frame_before else None
-            motions.append(_change(previous, later) if previous else Change(None, False))
-            self.flow_seconds = (perf_counter() - began) / len(motions)
-            return motions[::-1]
+            changes.append(_change(previous, later) if previous else Change(None, False))
+            self.flow_seconds = (perf_counter() - began) / len(changes)
+            return changes[::-1]
 
         return PendingBatch(squares, pool.submit(work), times)
 
     def accept(self, batch: PendingBatch) -> None:
         """Count a batch's readable frames as part of the clip."""
-        self._motions.append(batch.motions)
+        self._changes.append(batch.changes)
 
     def branch(self) -> "FrameWorkers":
         """A copy that goes on alone. Flows that have been started serve both."""
         branch = copy(self)
         branch._prior = self._prior.branch()
-        branch._motions = self._motions.copy()
+        branch._changes = self._changes.copy()
         branch._moved = self._moved.copy()
         return branch
 
     def next_priors(self, count: int) -> Pixels:
         """The next frames' priors, [count, map, map]. This waits for the flows that they average."""
-        while self._motions and self._prior.lacks(count):
-            motions, moved = zip(*self._motions.popleft().result(), strict=True)
+        while self._changes and self._prior.lacks(count):
+            motions, moved = zip(*self._changes.popleft().result(), strict=True)
             self._prior.add(motions)
             self._moved.extend(moved)
         return self._prior.take(count)

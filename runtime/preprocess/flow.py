@@ -65,16 +65,16 @@ def _load() -> Flow:
             )
         return OpenCvFlow()
     config: Any = numba.config
-    host_s_folder = config.CACHE_DIR
+    configured_folder = config.CACHE_DIR
     # With no folder named, Numba tries beside the source and then the user's home.
-    for folder in (host_s_folder, str(cache_folder() / "numba")):
+    for folder in (configured_folder, str(cache_folder() / "numba")):
         config.CACHE_DIR = folder
         try:
             return CompiledFlow()
         except (OSError, RuntimeError) as error:
             log.debug("Numba cannot keep its cache: %s", error)
         finally:
-            config.CACHE_DIR = host_s_folder
+            config.CACHE_DIR = configured_folder
     # Compiling takes seconds, which every start would otherwise pay.
     log.warning("Optical flow will use OpenCV, which is slower, until SIGNRT_CACHE names a writable folder.")
     return OpenCvFlow()

@@ -19,7 +19,7 @@ from signrt.runtime.cancellation import check_cancelled
 from signrt.runtime.errors import InputError
 from signrt.runtime.media.bursts import video_bursts
 from signrt.runtime.media.frames import Frame, Source, at_most
-from signrt.runtime.media.framing import frame_bursts
+from signrt.runtime.media.framing import framing_of_bursts
 from signrt.runtime.media.pictures import decode_picture
 from signrt.runtime.media.video import LENIENT, read_container, video_stream
 from signrt.runtime.preprocess.crop import Framing
@@ -115,7 +115,7 @@ def _framing(content: bytes, limits: Limits, settings: Settings) -> Framing:
     if isinstance(settings.crop, Box):
         return Framing(settings.crop)
     bursts = video_bursts(partial(_open, content, limits), settings, limits.picture_pixels)
-    return frame_bursts(bursts, settings)
+    return framing_of_bursts(bursts, settings)
 
 
 def _too_long(limits: Limits) -> Refusal:

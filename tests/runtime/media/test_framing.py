@@ -10,7 +10,7 @@ import pytest
 
 from signrt.runtime import Box, Settings
 from signrt.runtime.media import bursts
-from signrt.runtime.media.framing import frame_file
+from signrt.runtime.media.framing import framing_of_file
 from signrt.runtime.media.opening import load_squares
 from signrt.runtime.preprocess.crop import Framing
 from tests.helpers.layouts import drawn_signer, paste, write_layout
@@ -61,7 +61,7 @@ def test_a_folder_is_searched_past_a_damaged_frame(tmp_path):
     for index, frame in enumerate(frames_with(LEFT, 240)):
         cv2.imwrite(str(tmp_path / f"{index}.jpg"), frame)
     (tmp_path / "0.jpg").write_bytes(b"")
-    assert is_at(frame_file(tmp_path, Settings()).box, LEFT)
+    assert is_at(framing_of_file(tmp_path, Settings()).box, LEFT)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,7 @@ def test_a_long_video_is_only_sampled(tmp_path, monkeypatch, name, key_frames):
         "_timed_frames",
         lambda video: (decoded.append(1) or item for item in every_frame(video)),
     )
-    assert is_at(frame_file(path, Settings()).box, RIGHT)
+    assert is_at(framing_of_file(path, Settings()).box, RIGHT)
     assert 0 < len(decoded) < count / 10
 
 
@@ -87,25 +87,25 @@ def test_only_the_part_that_is_read_is_searched(tmp_path, key_frames):
     frames = frames_with(LEFT, 80) + frames_with(RIGHT, 80)
     path = write_layout(tmp_path / "a.mp4", frames, g=str(key_frames), sc_threshold="0")
     for part, box in [({"end": 9}, LEFT), ({"start": 10}, RIGHT), ({"start": 12.5, "end": 15}, RIGHT)]:
-        found = frame_file(path, Settings(**part))
+        found = framing_of_file(path, Settings(**part))
         assert is_at(found.box, box), part
         assert not found.others
 
 
 def test_a_pipe_and_a_bad_file_are_left_to_the_reading(tmp_path):
     (tmp_path / "bad.mp4").write_bytes(b"no video")
-    assert frame_file(tmp_path / "bad.mp4", Settings()) == Framing()
-    assert frame_file(tmp_path / "missing.mp4", Settings()) == Framing()
+    assert framing_of_file(tmp_path / "bad.mp4", Settings()) == Framing()
+    assert framing_of_file(tmp_path / "missing.mp4", Settings()) == Framing()
     if hasattr(os, "mkfifo"):
         os.mkfifo(tmp_path / "pipe")  # Opening it would wait for a writer.
-        assert frame_file(tmp_path / "pipe", Settings()) == Framing()
+        assert framing_of_file(tmp_path / "pipe", Settings()) == Framing()
 
 
 @pytest.mark.parametrize(
     ("name", "right"), [("off-centre.mp4", Box(580, 100, 600, 600)), ("inset.mp4", Box(980, 460, 240, 240))]
 )
 def test_the_scenes_get_a_square_of_a_size_that_the_model_tolerates(shared, name, right):
-    box = frame_file(shared / "scenes" / name, Settings()).box
+    box = framing_of_file(shared / "scenes" / name, Settings()).box
     assert box.x <= right.x <= box.x + box.width - right.width
     assert box.y <= right.y <= box.y + box.height - right.height
     assert box.width <= 1.33 * right.width
@@ -115,4 +115,4 @@ def test_the_reference_clips_keep_the_centre(reference):
     clips = [reference / "hello.mp4", reference / "hand.mkv", *reference.glob("words/frames/*/*")]
     assert len(clips) == 12
     for clip in clips:
-        assert frame_file(clip, Settings()) == frame_file(clip, Settings(crop="centre")), clip
+        assert framing_of_file(clip, Settings()) == framing_of_file(clip, Settings(crop="centre")), clip

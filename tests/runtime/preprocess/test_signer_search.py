@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from signrt.runtime import Box, Settings
-from signrt.runtime.media.framing import frame_file
+from signrt.runtime.media.framing import framing_of_file
 from signrt.runtime.preprocess.crop import Framing
 from signrt.runtime.preprocess.signer_search import find_signer
 from tests.helpers.layouts import FRAMES, drawn_signer, layout, paste, slide, write_layout
@@ -39,7 +39,9 @@ def test_the_signer_is_found_in_seeded_layouts(footage, tmp_path, request):
     missed = []
     for seed in seeds:
         made = layout(seed, hand[seed % 12 :] if is_real else None)
-        box = frame_file(write_layout(tmp_path / "clip.mp4", made.frames, 20 + seed % 15), Settings()).box
+        box = framing_of_file(
+            write_layout(tmp_path / "clip.mp4", made.frames, 20 + seed % 15), Settings()
+        ).box
         height, width = made.frames[0].shape[:2]
         assert 0 <= box.x <= width - box.width
         assert 0 <= box.y <= height - box.height

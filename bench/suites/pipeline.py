@@ -14,8 +14,8 @@ from signrt.runtime.arrays import Pixels
 from signrt.runtime.media.frames import model_square
 from signrt.runtime.media.opening import open_source
 from signrt.runtime.model.info import ModelInfo
-from signrt.runtime.preprocess.flow import OpenCvFlow, fastest_flow
-from signrt.runtime.preprocess.motion import MotionPrior, flow_input, measure_motion, prepare_frame
+from signrt.runtime.preprocess.flow import fastest_flow, opencv_farneback
+from signrt.runtime.preprocess.motion import MotionPrior, flow_input, measure_changes
 
 SUITE = "pipeline"
 SUBJECT = "signrt without a model"
@@ -45,7 +45,7 @@ def _in_memory(session: BenchSession, recognizer: Recognizer) -> list[Row]:
     def flow_alone() -> None:
         def share(worker: int) -> None:
             for pair in pairs[worker :: recognizer.threads]:
-                OpenCvFlow().between(*pair)
+                opencv_farneback(*pair)
 
         with ThreadPoolExecutor(recognizer.threads) as pool:
             list(pool.map(share, range(recognizer.threads)))
@@ -104,5 +104,5 @@ def _make_priors(squares: list[Pixels], info: ModelInfo) -> Pixels:
     """The motion priors, [frames, map, map], by the runtime's own code but on this thread alone."""
     prior = MotionPrior(info.map_size, Settings().flow_span)
     prior.add([None])  # The first frame has no motion.
-    prior.add(measure_motion(*pair) for pair in pairwise(map(prepare_frame, squares)))
+    prior.add(change.motion for change in measure_changes(list(map(flow_input, squares))))
     return prior.take(len(squares))

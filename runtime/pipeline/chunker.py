@@ -93,7 +93,6 @@ class Chunker:
     def end(self, clip: ClipState) -> None:
         """Say that the clip has no more frames."""
         clip.ended = True
-        clip.workers.end()
         if clip.accepted:
             self._queue.extend([*self._held, *self._black_margin])
             self._held.clear()

@@ -9,14 +9,7 @@ from typing import NamedTuple
 
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.model.info import ModelInfo
-from signrt.runtime.preprocess.motion import (
-    FlowFrame,
-    Motion,
-    MotionPrior,
-    has_moved,
-    measure_motion,
-    prepare_frame,
-)
+from signrt.runtime.preprocess.motion import Change, Grey, MotionPrior, flow_input, measure_changes
 from signrt.runtime.settings import Settings
 
 LoadSquare = Callable[[], Pixels]
@@ -27,13 +20,6 @@ class Squares(NamedTuple):
 
     pixels: list[Pixels]
     fault: BaseException | None
-
-
-class Change(NamedTuple):
-    """How a frame differs from the one before: its motion for the prior, and whether anything really moved."""
-
-    motion: Motion | None
-    moved: bool
 
 
 class PendingBatch(NamedTuple):
@@ -55,7 +41,7 @@ class FrameWorkers:
         self.flow_seconds = 0.0
         self._denoise = settings.denoise
         self._prior = MotionPrior(info.map_size, settings.flow_span)
-        self._latest_frame: Future[FlowFrame | None] | None = None
+        self._latest_frame: Future[Grey | None] | None = None
         self._changes: deque[Future[list[Change]]] = deque()
         self._moved: deque[bool] = deque()
 
@@ -63,7 +49,7 @@ class FrameWorkers:
         """Have a worker fetch the clip's next frames, as the model's squares, and measure their motions."""
         frame_before = self._latest_frame
         squares: Future[Squares] = Future()
-        last_frame: Future[FlowFrame | None] = Future()
+        last_frame: Future[Grey | None] = Future()
         self._latest_frame = last_frame
         waiting = deque(loaders)
 
@@ -71,26 +57,19 @@ class FrameWorkers:
             loaded = _load(waiting)
             squares.set_result(loaded)
             began = perf_counter()
-            # The next batch needs this one's last frame, so that comes first.
-            last = None
+            greys = []
             try:
-                last = prepare_frame(loaded.pixels[-1], self._denoise) if loaded.pixels else None
+                greys = [flow_input(pixels, self._denoise) for pixels in loaded.pixels]
             finally:
-                last_frame.set_result(last)
-            if last is None:
+                last_frame.set_result(greys[-1] if greys else None)
+            if not greys:
                 return []
-            # Going backwards leaves the frame that another worker prepares until the end.
-            changes = []
-            later = last
-            for pixels in reversed(loaded.pixels[:-1]):
-                earlier = prepare_frame(pixels, self._denoise)
-                changes.append(_change(earlier, later))
-                later = earlier
             # The pool is first in, first out, so the previous batch's worker has already begun.
             previous = frame_before.result() if frame_before else None
-            changes.append(_change(previous, later) if previous else Change(None, False))
+            # A clip's first frame is compared with itself, and so has no motion.
+            changes = measure_changes([greys[0] if previous is None else previous, *greys])
             self.flow_seconds = (perf_counter() - began) / len(changes)
-            return changes[::-1]
+            return changes
 
         return PendingBatch(squares, pool.submit(work), times)
 
@@ -117,14 +96,6 @@ class FrameWorkers:
     def next_movements(self, count: int) -> list[bool]:
         """Whether each of the next frames moved. Their priors must have been taken."""
         return [self._moved.popleft() for _ in range(count)]
-
-    def end(self) -> None:
-        """Say that no more frames will be started, which lets go of the last one's expansion."""
-        self._latest_frame = None
-
-
-def _change(previous: FlowFrame, current: FlowFrame) -> Change:
-    return Change(measure_motion(previous, current), has_moved(previous, current))
 
 
 def _load(waiting: deque[LoadSquare]) -> Squares:

@@ -6,6 +6,8 @@ from functools import cache
 from typing import Any, Protocol
 
 import cv2
+import numpy as np
+from numpy.typing import NDArray
 
 from signrt.runtime.arrays import Pixels, Values
 from signrt.runtime.files.storage import cache_folder
@@ -23,11 +25,16 @@ class Flow(Protocol):
 
     name: str
 
-    def prepare(self, grey: Pixels) -> Any:
-        """Do the work that depends on one picture alone, [side, side]. The result is for `between`."""
+    def distances(self, greys: Pixels, wanted: NDArray[np.bool_]) -> Values:
+        """How far each pixel moves from one picture to the next.
 
-    def between(self, previous: Any, current: Any) -> tuple[Values, Values]:
-        """How far each pixel moved to the right and down, each [side, side]."""
+        Args:
+            greys: Consecutive pictures, [pictures, side, side], in one contiguous array.
+            wanted: Which pairs of neighbours to measure, [pictures - 1].
+
+        Returns:
+            The distances in pixels, [wanted pairs, side, side].
+        """
 
 
 class OpenCvFlow:
@@ -35,15 +42,20 @@ class OpenCvFlow:
 
     name = f"OpenCV {cv2.__version__}"
 
-    def prepare(self, grey: Pixels) -> Pixels:
-        """The picture itself: OpenCV does all its work for each pair."""
-        return grey
+    def distances(self, greys: Pixels, wanted: NDArray[np.bool_]) -> Values:
+        """As in `Flow`."""
+        distances = np.empty((np.count_nonzero(wanted), *greys.shape[1:]), np.float32)
+        for first, distance in zip(np.flatnonzero(wanted), distances, strict=True):
+            flow = opencv_farneback(greys[first], greys[first + 1])
+            cv2.magnitude(flow[..., 0], flow[..., 1], distance)
+        return distances
 
-    def between(self, previous: Pixels, current: Pixels) -> tuple[Values, Values]:
-        """How far each pixel moved to the right and down, each [side, side]."""
-        no_initial_flow: Any = None
-        flow: Any = cv2.calcOpticalFlowFarneback(previous, current, no_initial_flow, 0.5, 3, 15, 3, 5, 1.2, 0)
-        return flow[..., 0], flow[..., 1]
+
+def opencv_farneback(previous: Pixels, current: Pixels) -> Values:
+    """How far each pixel of a grey picture moved to the right and down, [side, side, 2]."""
+    no_initial_flow: Any = None
+    flow = cv2.calcOpticalFlowFarneback(previous, current, no_initial_flow, 0.5, 3, 15, 3, 5, 1.2, 0)
+    return np.asarray(flow)
 
 
 def fastest_flow() -> Flow:
@@ -57,7 +69,7 @@ def _load() -> Flow:
     try:
         import numba
 
-        from signrt.runtime.preprocess.compiled_flow import CompiledFlow
+        from signrt.runtime.preprocess.farneback.compiled_flow import CompiledFlow
     except ImportError as error:
         if error.name != "numba":
             log.warning(

@@ -1,13 +1,13 @@
 """The motion prior: a small map, for each frame, of where optical flow says that the picture moves.
 
-A frame's way is `prepare_frame`, then `measure_motion` against the frame before it, then `MotionPrior`. The
-first two keep no state, so a caller may run them for many frames at once, on any threads.
+A frame's way is `flow_input`, then `measure_changes` with the frames beside it, then `MotionPrior`. The first
+two keep no state, so a caller may run them for many frames at once, on any threads.
 
 A prior is the motion shrunk bilinearly, which reads only the four middle pixels of each cell of the feature
 map. So a motion keeps just those, [map, 2, map, 2].
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from copy import copy
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from signrt.runtime.arrays import Pixels
+from signrt.runtime.arrays import Pixels, Values
 from signrt.runtime.preprocess.flow import fastest_flow
 
 Grey = NDArray[np.uint8]
@@ -27,12 +27,16 @@ THUMBNAIL_STEP = 4  # Averaging this many of flow's pixels each way cuts the noi
 NOISE_LEVELS = 14
 
 
-class FlowFrame(NamedTuple):
-    """The grey picture that flow sees, what `Flow.prepare` made of it, and a small copy that has less noise."""
+class Change(NamedTuple):
+    """How a frame differs from the one before it.
 
-    grey: Grey
-    prepared: Any
-    thumbnail: Grey
+    Attributes:
+        motion: The flow's magnitude, scaled to run from 0 to 1. None if the picture stood still.
+        moved: Whether any part of it changed by more than a camera's noise. A scaled motion cannot tell.
+    """
+
+    motion: Motion | None
+    moved: bool
 
 
 def flow_input(pixels: Pixels, denoise: bool = False) -> Grey:
@@ -44,33 +48,47 @@ def flow_input(pixels: Pixels, denoise: bool = False) -> Grey:
     return np.asarray(grey)
 
 
-def prepare_frame(pixels: Pixels, denoise: bool = False) -> FlowFrame:
-    """Make the model's square, RGB [size, size, 3], ready to be compared with the frames on either side."""
-    grey = flow_input(pixels, denoise)
-    side = len(grey) // THUMBNAIL_STEP
-    thumbnail: Any = cv2.resize(grey, (side, side), interpolation=cv2.INTER_AREA)
-    return FlowFrame(grey, fastest_flow().prepare(grey), thumbnail)
+def measure_changes(consecutive: Sequence[Grey]) -> list[Change]:
+    """Given two or more pictures from `flow_input`, the change to each but the first.
+
+    Each step takes all the pictures at once, because every call must wait for the GIL when it returns.
+    """
+    greys = np.array(consecutive)
+    squares = greys[1:] - greys[:-1]  # This and its square wrap in uint8, as they did in training.
+    squares *= squares
+    is_changed = squares.reshape(len(squares), -1).sum(1, np.uint32) > greys[0].size
+    motions = iter(_scaled_middles(fastest_flow().distances(greys, is_changed)))
+    return [
+        Change(next(motions) if changed else None, moved)
+        for changed, moved in zip(is_changed.tolist(), _have_moved(greys), strict=True)
+    ]
 
 
-def has_moved(previous: FlowFrame, current: FlowFrame) -> bool:
-    """Whether any part of the picture changed by more than a camera's noise. A scaled motion cannot tell."""
-    return cv2.norm(previous.thumbnail, current.thumbnail, cv2.NORM_INF) > NOISE_LEVELS
+def _scaled_middles(distances: Values) -> Motion:
+    """Motions, [pairs, map, 2, map, 2], from distances, [pairs, side, side]."""
+    pairs, side, _ = distances.shape
+    low = distances.min((1, 2), keepdims=True)
+    high = distances.max((1, 2), keepdims=True)
+    if np.isinf(high).any():
+        distances = np.where(np.isinf(distances), low, distances)
+        high = distances.max((1, 2), keepdims=True)
+    cells = side // CELL_SIDE
+    middles = distances.reshape(pairs, cells, CELL_SIDE, cells, CELL_SIDE)[:, :, MIDDLE, :, MIDDLE]
+    above_low = middles.reshape(pairs, 2 * cells, 2 * cells) - low
+    scaled = np.divide(above_low, high - low, out=np.zeros_like(above_low), where=high > low)
+    return np.asarray(scaled).reshape(pairs, cells, 2, cells, 2)
 
 
-def measure_motion(previous: FlowFrame, current: FlowFrame) -> Motion | None:
-    """The flow's magnitude scaled to run from 0 to 1, or None if the picture stood still."""
-    difference = current.grey - previous.grey  # This and its square wrap in uint8, as they did in training.
-    if cv2.sumElems(difference * difference)[0] <= difference.size:
-        return None
-    magnitude: Any = cv2.magnitude(*fastest_flow().between(previous.prepared, current.prepared))
-    low = magnitude.min()
-    high = magnitude.max()
-    if high == np.inf:
-        magnitude[np.isinf(magnitude)] = low
-        high = magnitude.max()
-    cells = len(magnitude) // CELL_SIDE
-    middles = magnitude.reshape(cells, CELL_SIDE, cells, CELL_SIDE)[:, MIDDLE, :, MIDDLE]
-    return np.asarray((middles - low) / (high - low) if high > low else np.zeros_like(middles))
+def _have_moved(greys: Grey) -> list[bool]:
+    count, side, _ = greys.shape
+    small_side = side // THUMBNAIL_STEP
+    # No average reaches across two pictures, so they can be stacked into one.
+    stacked = cv2.resize(
+        greys.reshape(-1, side), (small_side, count * small_side), interpolation=cv2.INTER_AREA
+    )
+    thumbnails = stacked.reshape(count, -1)
+    moved: list[bool] = (cv2.absdiff(thumbnails[1:], thumbnails[:-1]).max(1) > NOISE_LEVELS).tolist()
+    return moved
 
 
 class MotionPrior:

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -18,7 +17,7 @@ from signrt.export.synthetic import synthetic_clip
 from signrt.export.torch_backend import EagerState
 from signrt.runtime.backends.registry import BACKENDS
 from signrt.runtime.model.families import MICT_RANET
-from signrt.runtime.preprocess.motion import measure_motion, prepare_frame
+from signrt.runtime.preprocess.motion import flow_input, measure_changes
 from tests.helpers.support import SIZE
 
 SMALL = ["--architecture", "v1-18", "--size", SIZE]
@@ -135,8 +134,8 @@ def test_the_search_for_the_most_streams(capacity, monkeypatch):
 
 
 def test_synthetic_clips_never_skip_the_flow():
-    frames = [prepare_frame(frame) for frame in synthetic_clip(40, 224)]
-    assert all(measure_motion(a, b) is not None for a, b in pairwise(frames))
+    changes = measure_changes([flow_input(frame) for frame in synthetic_clip(40, 224)])
+    assert [change.motion is not None for change in changes] == [True] * 39
 
 
 @pytest.mark.parametrize(

@@ -210,10 +210,10 @@ def test_a_classifier_s_zeroed_layer_is_caught(family, small, signrt, tmp_path):
 
 @pytest.mark.slow
 def test_verify_has_flow_of_its_own(no_gpu, signrt, monkeypatch):
-    def noise(previous, current):
-        return tuple(np.random.default_rng(0).random((2, SIZE // 2, SIZE // 2), np.float32))
+    def noise(greys, wanted):
+        return np.random.default_rng(0).random((wanted.sum(), SIZE // 2, SIZE // 2), np.float32)
 
-    monkeypatch.setattr(fastest_flow(), "between", noise)
+    monkeypatch.setattr(fastest_flow(), "distances", noise)
     assert signrt("verify", "--size", SIZE).refused("disagrees").out.startswith("DISAGREES")
 
 

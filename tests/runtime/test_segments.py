@@ -14,7 +14,7 @@ from signrt.runtime.media.opening import open_source
 from signrt.runtime.media.recording import Edit
 from signrt.runtime.pipeline.replay import ReplayedCaption
 from signrt.runtime.preprocess.crop import to_model_square
-from signrt.runtime.preprocess.motion import has_moved, prepare_frame
+from signrt.runtime.preprocess.motion import flow_input, measure_changes
 from signrt.runtime.settings import parse_time
 from signrt.runtime.text.segments import Passage
 from signrt.runtime.text.subtitles import to_srt
@@ -67,10 +67,10 @@ def test_a_camera_s_noise_is_not_movement_but_a_real_hand_is(hand):
 
     def noisy(frame):
         square = to_model_square(frame, "centre", 224, False)
-        return prepare_frame(np.clip(square + random.normal(0, 10, (224, 224, 1)), 0, 255).astype(np.uint8))
+        return flow_input(np.clip(square + random.normal(0, 10, (224, 224, 1)), 0, 255).astype(np.uint8))
 
-    assert not any(has_moved(noisy(frame), noisy(frame)) for frame in hand)
-    assert all(has_moved(noisy(hand[index]), noisy(hand[index + 1])) for index in range(8))
+    assert not any(measure_changes([noisy(frame), noisy(frame)])[0].moved for frame in hand)
+    assert [change.moved for change in measure_changes([noisy(frame) for frame in hand[:9]])] == [True] * 8
 
 
 @pytest.mark.slow

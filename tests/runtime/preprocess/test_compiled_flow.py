@@ -31,9 +31,9 @@ def _compiled():
 def worst_difference(frames):
     size = len(frames[0])
     info = ModelInfo("any", ("", "a"), (size, size, 3), (3,), "")
-    prepared = [motion.prepare_frame(frame) for frame in frames]
+    changes = motion.measure_changes([motion.flow_input(frame) for frame in frames])
     prior = motion.MotionPrior(info.map_size, 3)
-    prior.add([None, *map(motion.measure_motion, prepared, prepared[1:])])
+    prior.add([None, *(change.motion for change in changes)])
     return np.abs(prior.take(len(frames)).astype(int) - clip_priors(frames, info)).max()
 
 
@@ -84,7 +84,7 @@ def test_the_flow_of_an_install_without_numba(monkeypatch):
 
 
 def test_a_second_start_compiles_nothing():
-    script = "from signrt.runtime.preprocess.flow import fastest_flow as f; print(len(f()._refine.stats.cache_misses))"
+    script = "from signrt.runtime.preprocess.flow import fastest_flow as f; print(len(f()._measure.stats.cache_misses))"
     assert run_process(sys.executable, "-c", script).succeeded().out == "0\n"
 
 

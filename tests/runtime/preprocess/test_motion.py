@@ -1,7 +1,5 @@
 """Flow and priors on pictures whose true motion is known, since the test moves them itself."""
 
-from itertools import pairwise
-
 import cv2
 import numpy as np
 import pytest
@@ -9,7 +7,7 @@ import pytest
 from signrt.export.models.mict_ranet.plain_priors import clip_priors
 from signrt.runtime.model.info import ModelInfo
 from signrt.runtime.preprocess.flow import fastest_flow
-from signrt.runtime.preprocess.motion import MotionPrior, measure_motion, prepare_frame
+from signrt.runtime.preprocess.motion import Change, MotionPrior, flow_input, measure_changes
 
 SIDE = 224
 PATCH_SIDE = 64
@@ -31,20 +29,19 @@ def picture(left, top):
 
 
 def runtime_priors(frames, span):
-    prepared = [prepare_frame(frame) for frame in frames]
+    changes = measure_changes([flow_input(frame) for frame in frames])
     prior = MotionPrior(INFO.map_size, span)
-    prior.add([None, *(measure_motion(*pair) for pair in pairwise(prepared))])
+    prior.add([None, *(change.motion for change in changes)])
     return np.concatenate([prior.take(2), prior.take(len(frames) - 2)])
 
 
 @pytest.mark.parametrize(("right", "down"), [(4, 0), (0, 6), (-4, 2), (2, -6)])
 def test_flow_is_the_distance_that_a_patch_moved(right, down):
-    before = prepare_frame(picture(40, 120))
-    after = prepare_frame(picture(40 + right, 120 + down))
-    flow = np.stack(fastest_flow().between(before.prepared, after.prepared), -1)
+    greys = np.stack([flow_input(picture(40, 120)), flow_input(picture(40 + right, 120 + down))])
+    (flow,) = fastest_flow().distances(greys, np.array([True]))
     # Flow sees half the size, so the patch covers rows 60 to 92 and columns 20 to 52, and moves half as far.
     middle_of_patch = flow[72:80, 32:40]
-    assert np.abs(middle_of_patch - (right / 2, down / 2)).max() < 0.25
+    assert np.abs(middle_of_patch - np.hypot(right, down) / 2).max() < 0.25
     far_background = flow[8:32, 80:104]
     assert np.abs(far_background).max() < 0.05
 
@@ -61,8 +58,7 @@ def test_the_prior_peaks_where_the_patch_moves(left, top):
 
 
 def test_a_still_picture_has_no_motion():
-    frame = prepare_frame(picture(40, 40))
-    assert measure_motion(frame, frame) is None
+    assert measure_changes([flow_input(picture(40, 40))] * 2) == [Change(None, moved=False)]
     assert not runtime_priors([picture(40, 40)] * 3, span=3).any()
 
 

@@ -1,0 +1,113 @@
+"""Runs the kernels over a batch of pictures, in one call that releases the GIL."""
+
+import hashlib
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from signrt.runtime.arrays import Pixels, Values
+from signrt.runtime.preprocess.farneback.expansion import TERMS, expand
+from signrt.runtime.preprocess.farneback.lanes import OPTIONS, WIDTH, helper, load, padded_array, sqrt, store
+from signrt.runtime.preprocess.farneback.pyramid import count_levels, enlarge, shrink
+from signrt.runtime.preprocess.farneback.refinement import WINDOW, refine
+
+
+class Workspace(NamedTuple):
+    """The memory that one thread works in. A smaller level uses the top left of each array."""
+
+    grey: Pixels
+    picture: Values
+    expansions: Values
+    flows: Values
+    recent: Values
+    lines: Values
+    line: Values
+
+
+def new_workspace(side: int) -> Workspace:
+    levels = count_levels(side)
+    return Workspace(
+        grey=padded_array((side, side), np.uint8),
+        picture=padded_array((side, side)),
+        expansions=padded_array((2, levels, side, TERMS, side)),
+        flows=padded_array((levels, side, 2, side)),
+        recent=padded_array((WINDOW + 3, TERMS, side)),
+        lines=padded_array((TERMS, side + WIDTH)),
+        line=padded_array((side + 2 * WIDTH,)),
+    )
+
+
+class CompiledFlow:
+    """A `Flow`. Making one compiles the kernels, or loads them from Numba's cache.
+
+    Raises:
+        RuntimeError: Numba has no folder that it can write its cache to.
+    """
+
+    name = f"Numba {numba.__version__}"
+
+    def __init__(self) -> None:
+        sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+        fingerprint = hashlib.sha256(sources).hexdigest()
+
+        def measure(greys: Pixels, wanted: NDArray[np.bool_], work: Workspace, distances: Values) -> None:
+            # Numba's cache notices a change only in this file, or in a value that this function encloses.
+            fingerprint  # noqa: B018
+            _measure(greys, wanted, work, distances)
+
+        examples = (
+            np.empty((1, 1, 1), np.uint8),
+            np.empty(1, bool),
+            new_workspace(WIDTH),
+            np.empty(1, np.float32),
+        )
+        self._measure = numba.njit(tuple(map(numba.typeof, examples)), cache=True, **OPTIONS)(measure)
+        self._of_this_thread = threading.local()
+
+    def distances(self, greys: Pixels, wanted: NDArray[np.bool_]) -> Values:
+        side = greys.shape[1]
+        work = getattr(self._of_this_thread, "workspace", None)
+        if work is None or len(work.picture) != side:
+            work = self._of_this_thread.workspace = new_workspace(side)
+        size = np.count_nonzero(wanted) * side * side
+        distances = np.empty(size + WIDTH, np.float32)
+        self._measure(greys, wanted, work, distances)
+        return distances[:size].reshape(-1, side, side)
+
+
+@helper
+def _measure(greys: Pixels, wanted: NDArray[np.bool_], work: Workspace, distances: Values) -> None:
+    side = greys.shape[1]
+    levels = len(work.flows)
+    written = 0
+    for index in range(len(greys)):
+        ends_a_pair = index > 0 and wanted[index - 1]
+        begins_a_pair = index < len(wanted) and wanted[index]
+        if ends_a_pair or begins_a_pair:
+            for y in range(side):
+                for x in range(side):
+                    work.grey[y, x] = greys[index, y, x]
+            for level in range(levels):
+                shrink(work.grey, level, work.picture, work.line)
+                expand(work.picture, side >> level, work.expansions[index % 2, level], work.lines)
+        if not ends_a_pair:
+            continue
+        for level in range(levels - 1, -1, -1):
+            flow = work.flows[level]
+            if level == levels - 1:
+                flow[: side >> level, :, : side >> level] = 0
+            else:
+                enlarge(work.flows[level + 1], side >> level + 1, flow, work.line)
+            first = work.expansions[(index - 1) % 2, level]
+            second = work.expansions[index % 2, level]
+            refine(first, second, side >> level, flow, work.recent, work.lines, work.line)
+        for y in range(side):
+            for x in range(0, side, WIDTH):
+                right = load(work.flows, (0, y, 0, x))
+                down = load(work.flows, (0, y, 1, x))
+                store(distances, (written + x,), sqrt(right * right + down * down))
+            written += side

@@ -3,7 +3,7 @@
 import hashlib
 import threading
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -54,17 +54,14 @@ class CompiledFlow:
         sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
         fingerprint = hashlib.sha256(sources).hexdigest()
 
-        def measure(greys: Pixels, wanted: NDArray[np.bool_], work: Workspace, distances: Values) -> None:
+        # The arrays come as a plain tuple. The cache would store a class's name, and break if that changed.
+        def measure(greys: Pixels, wanted: NDArray[np.bool_], arrays: Any, distances: Values) -> None:
             # Numba's cache notices a change only in this file, or in a value that this function encloses.
             fingerprint  # noqa: B018
-            _measure(greys, wanted, work, distances)
+            _measure(greys, wanted, Workspace(*arrays), distances)
 
-        examples = (
-            np.empty((1, 1, 1), np.uint8),
-            np.empty(1, bool),
-            new_workspace(WIDTH),
-            np.empty(1, np.float32),
-        )
+        arrays = tuple(new_workspace(WIDTH))
+        examples = (np.empty((1, 1, 1), np.uint8), np.empty(1, bool), arrays, np.empty(1, np.float32))
         self._measure = numba.njit(tuple(map(numba.typeof, examples)), cache=True, **OPTIONS)(measure)
         self._of_this_thread = threading.local()
 
@@ -75,7 +72,7 @@ class CompiledFlow:
             work = self._of_this_thread.workspace = new_workspace(side)
         size = np.count_nonzero(wanted) * side * side
         distances = np.empty(size + WIDTH, np.float32)
-        self._measure(greys, wanted, work, distances)
+        self._measure(greys, wanted, tuple(work), distances)
         return distances[:size].reshape(-1, side, side)
 
 

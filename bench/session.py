@@ -27,7 +27,7 @@ from signrt.runtime.backends.choice import parse_device
 from signrt.runtime.backends.contract import Backend
 from signrt.runtime.backends.cuda.driver import NoGpuError, find_gpu
 from signrt.runtime.backends.registry import BACKENDS, DeviceKind, backends_for
-from signrt.runtime.backends.winograd.switch import FRAMES_BEFORE_BUILDING
+from signrt.runtime.backends.winograd.switch import WinogradSwitch
 from signrt.runtime.bundle.bundle import Bundle
 from signrt.runtime.errors import BackendError, InputError, OptionError
 from signrt.runtime.media.opening import load_squares
@@ -45,9 +45,6 @@ SAMPLED_CLIPS = (1, 9)
 MAX_ROUNDS = 5
 MIN_ROUNDS = 3
 WARM_UP_FRAMES = 48
-FP32_WARM_UP_FRAMES = (
-    FRAMES_BEFORE_BUILDING + 32
-)  # On the CPU, FP32 reaches its speed on files only after these.
 BASELINE_WINDOW = 13
 KEEP_PROBABILITIES = Settings(keep_probabilities=True)
 
@@ -310,8 +307,9 @@ class BenchSession(ExitStack):
         contenders = self.contenders
         log.info("Warming up")
         for loaded in contenders:
-            is_fp32 = loaded.contender.precision == "fp32"
-            loaded.recognizer.transcribe(self.frames(FP32_WARM_UP_FRAMES if is_fp32 else WARM_UP_FRAMES))
+            if isinstance(switch := getattr(loaded.backend, "winograd", None), WinogradSwitch):
+                switch.expect_long_job()
+            loaded.recognizer.transcribe(self.frames(WARM_UP_FRAMES))
         return contenders
 
     def take_turns(

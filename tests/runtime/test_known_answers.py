@@ -120,7 +120,7 @@ def test_stale_device_memory_is_caught(stale, simulate, bundle, monkeypatch):
         steps = recognizer._backend._steps
         row_size = steps.row_size
         memory_size = steps.memory_size
-        rows = len(steps.replays)
+        rows = steps.rows
     copy = CudaStream.copy
 
     def faulty(stream, target, source, size):

@@ -14,6 +14,8 @@ from signrt.runtime.results import Scores
 from signrt.runtime.temporal.tables import ChunkLayout
 
 log = logging.getLogger(__name__)
+# Each launch lets go of the GIL, so steps are launched in groups. The known answers' clip must hold a whole group.
+STEPS_IN_GROUP = 4
 
 
 @dataclass(frozen=True)
@@ -116,13 +118,15 @@ class BackbonePrograms:
 
 
 class StepPrograms:
-    """A replay for each row of a chunk: fetch the row, take one step, and file its results.
+    """A replay for each row of a chunk, and for each group of rows: fetch a row, take a step, and file its results.
 
     Rows are copied in and out because TensorRT leaves a captured graph undefined once its context's
     addresses change.
     """
 
     def __init__(self, context: Context, stream: CudaStream, runner: ProgramRunner, rows: int) -> None:
+        self.rows = rows
+        self._stream = stream
         allocate = partial(zeroed_memory, context, stream)
         tensors: dict[str, FixedTensor] = runner.signature("step").fixed(STEP.dimensions)
         self.packed_results = PackedTensors(tensors[name] for name in Scores._fields if name in tensors)
@@ -139,11 +143,30 @@ class StepPrograms:
         used = {name: address for name, address in bound.items() if name in tensors}
         enqueue = runner.load(STEP, used | self.packed_results.addresses(result), stream)
 
-        def step(row: int) -> None:
-            stream.copy(bound["features"], self.features + row * self.row_size, self.row_size)
-            stream.copy(bound["prior"], self.priors + row * self.prior_size, self.prior_size)
-            enqueue()
-            stream.copy(self.memory, bound[NEXT + "memory"], self.memory_size)
-            stream.copy(self.results + row * result_size, result, result_size)
+        def take_steps(these_rows: range) -> None:
+            for row in these_rows:
+                stream.copy(bound["features"], self.features + row * self.row_size, self.row_size)
+                stream.copy(bound["prior"], self.priors + row * self.prior_size, self.prior_size)
+                enqueue()
+                stream.copy(self.memory, bound[NEXT + "memory"], self.memory_size)
+                stream.copy(self.results + row * result_size, result, result_size)
 
-        self.replays = capture_each(runner, stream, [partial(step, row) for row in range(rows)])
+        runs = [
+            range(first, first + length)
+            for length in (1, STEPS_IN_GROUP)
+            for first in range(0, rows - length + 1, length)
+        ]
+        replays = capture_each(runner, stream, [partial(take_steps, run) for run in runs])
+        self._replays = dict(zip(runs, replays, strict=True))
+
+    def launch(self, clip_starts: Sequence[bool]) -> None:
+        """Queue a step for each of the first rows, given whether the LSTM starts afresh there."""
+        row = 0
+        while row < len(clip_starts):
+            if clip_starts[row]:
+                self._stream.zero(self.memory, self.memory_size)
+            run = range(row, min(row + STEPS_IN_GROUP, len(clip_starts)))
+            if run not in self._replays or any(clip_starts[row + 1 : run.stop]):
+                run = range(row, row + 1)
+            self._replays[run]()
+            row = run.stop

@@ -42,7 +42,7 @@ class Slot:
     """One chunk's own memory: pinned for its inputs and results, and on the device for its features."""
 
     def __init__(self, context: Context, backbone: BackbonePrograms, steps: StepPrograms) -> None:
-        rows = len(steps.replays)
+        rows = steps.rows
         self._context = context
         self._packed_results = steps.packed_results
         self.inputs = context.pinned_memory(backbone.input_size)
@@ -213,10 +213,7 @@ class Scheduler:
             stream.copy(steps.features, slot.features, rows * steps.row_size)
             stream.copy(steps.memory, stream_state.memory, steps.memory_size)
             stream.upload(steps.priors, slot.priors[:rows])
-            for replay, starts_clip in zip(steps.replays, chunk.clip_starts, strict=False):
-                if starts_clip:
-                    stream.zero(steps.memory, steps.memory_size)
-                replay()
+            steps.launch(chunk.clip_starts)
             stream.download(slot.results[:rows], steps.results)
             stream.copy(stream_state.memory, steps.memory, steps.memory_size)
         finally:

@@ -72,6 +72,11 @@ class WinogradSwitch(Generic[Rewritable]):
         twin = self._twin  # Another thread may close the model meanwhile.
         return twin if twin is not None and chunk.plan.outputs >= LEAST_ROWS else backend
 
+    def expect_long_job(self) -> None:
+        """Have the next full chunk start the build, however few frames have been read."""
+        with self._lock:
+            self._frames = FRAMES_BEFORE_BUILDING
+
     def close(self) -> None:
         """Drop the twin and its weights."""
         self._may_build = False

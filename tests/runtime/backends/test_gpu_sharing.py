@@ -186,13 +186,13 @@ def test_a_capture_that_the_host_invalidates_runs_uncaptured(
 ):
     driver = simulate(seed=7).driver
     recording_pools = torch_cuda.install(monkeypatch, driver)
-    # The first backbone, and the last step. PyTorch adds a capture of its own after each failure.
+    # The first backbone, and one of the steps. PyTorch adds a capture of its own after each failure.
     driver.invalidated_captures = {0, 35 if backend == "torch" else 34}
     with Recognizer(tiny if backend == "torch" else bundle, backend=backend, device="cuda") as recognizer:
         found = recognizer.transcribe(clip[:32], KEEP).probabilities
     assert_close(found, oracle.probabilities(clip[:32]), HALF)
     assert "1 of 7 CUDA graphs could not be captured" in caplog.text
-    assert "1 of 48 CUDA graphs could not be captured" in caplog.text
+    assert "1 of 60 CUDA graphs could not be captured" in caplog.text
     assert first_error in caplog.text
     assert "cuStreamEndCapture" not in caplog.text
     assert not recording_pools

@@ -81,7 +81,8 @@ def test_frames_cost_no_allocation_no_enqueue_and_one_wait_a_chunk(simulate, bun
         )
         assert not simulation.calls
         assert calls["cuEventSynchronize"] == 3  # Two chunks, and the look-ahead's tail.
-        assert calls["cuGraphLaunch"] == 3 + 96
+        # The chunks have 37, 48 and 11 outputs, whose steps go in fours and then one at a time.
+        assert calls["cuGraphLaunch"] == 3 + (9 + 1) + 12 + (2 + 3)
 
 
 def test_streams_on_many_threads_keep_their_own_state(simulate, bundle, oracle, clip):

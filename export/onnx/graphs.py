@@ -2,6 +2,7 @@
 
 import logging
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -16,10 +17,17 @@ OPSET = 18
 
 @dataclass(frozen=True)
 class Graph:
-    """A deployable module. It takes a mapping of the signature's inputs, and returns one of its outputs."""
+    """A deployable module. It takes a mapping of the signature's inputs, and returns one of its outputs.
+
+    Attributes:
+        module: What is exported, and what the torch back end runs.
+        signature: Its inputs and outputs.
+        fuse_for_cudnn: Rewrites the module in place, for the torch back end on a GPU.
+    """
 
     module: nn.Module
     signature: Signature
+    fuse_for_cudnn: Callable[[nn.Module], None] | None = None
 
 
 def backbone_signature(

@@ -47,7 +47,9 @@ class OpenCvFlow:
         distances = np.empty((np.count_nonzero(wanted), *greys.shape[1:]), np.float32)
         for first, distance in zip(np.flatnonzero(wanted), distances, strict=True):
             flow = opencv_farneback(greys[first], greys[first + 1])
-            cv2.magnitude(flow[..., 0], flow[..., 1], distance)
+            flow *= flow
+            # `cv2.magnitude` would round differently, depending on where in memory its result lies.
+            np.sqrt(flow[..., 0] + flow[..., 1], out=distance)
         return distances
 
 

@@ -17,7 +17,15 @@ from signrt.runtime.preprocess.farneback.refinement import WINDOW, refine
 
 
 class Workspace(NamedTuple):
-    """The memory that one thread works in. A smaller level uses the top left of each array."""
+    """The memory that one thread works in. Each is a `padded_array`, of which a smaller level uses the top left.
+
+    Attributes:
+        grey: The picture that is being expanded, [side, side].
+        picture: One level of it.
+        expansions: Those of the two latest pictures, [2, levels, side, 5, side].
+        flows: [levels, side, 2, side].
+        recent: Scratch for `refine`. `lines` and `line` are scratch for every kernel.
+    """
 
     grey: Pixels
     picture: Values
@@ -29,6 +37,7 @@ class Workspace(NamedTuple):
 
 
 def new_workspace(side: int) -> Workspace:
+    """The memory for pictures of this side."""
     levels = count_levels(side)
     return Workspace(
         grey=padded_array((side, side), np.uint8),
@@ -66,45 +75,58 @@ class CompiledFlow:
         self._of_this_thread = threading.local()
 
     def distances(self, greys: Pixels, wanted: NDArray[np.bool_]) -> Values:
+        """As in `Flow`."""
         side = greys.shape[1]
         work = getattr(self._of_this_thread, "workspace", None)
         if work is None or len(work.picture) != side:
             work = self._of_this_thread.workspace = new_workspace(side)
         size = np.count_nonzero(wanted) * side * side
-        distances = np.empty(size + WIDTH, np.float32)
+        distances = np.empty(size + WIDTH, np.float32)  # The last row's last lanes may reach past its end.
         self._measure(greys, wanted, tuple(work), distances)
         return distances[:size].reshape(-1, side, side)
 
 
 @helper
 def _measure(greys: Pixels, wanted: NDArray[np.bool_], work: Workspace, distances: Values) -> None:
+    """Write the wanted pairs' distances one row after another. No picture is expanded twice."""
     side = greys.shape[1]
-    levels = len(work.flows)
     written = 0
     for index in range(len(greys)):
         ends_a_pair = index > 0 and wanted[index - 1]
         begins_a_pair = index < len(wanted) and wanted[index]
         if ends_a_pair or begins_a_pair:
-            for y in range(side):
-                for x in range(side):
-                    work.grey[y, x] = greys[index, y, x]
-            for level in range(levels):
-                shrink(work.grey, level, work.picture, work.line)
-                expand(work.picture, side >> level, work.expansions[index % 2, level], work.lines)
+            _expand_each_level(greys[index], work.expansions[index % 2], work)
         if not ends_a_pair:
             continue
-        for level in range(levels - 1, -1, -1):
-            flow = work.flows[level]
-            if level == levels - 1:
-                flow[: side >> level, :, : side >> level] = 0
-            else:
-                enlarge(work.flows[level + 1], side >> level + 1, flow, work.line)
-            first = work.expansions[(index - 1) % 2, level]
-            second = work.expansions[index % 2, level]
-            refine(first, second, side >> level, flow, work.recent, work.lines, work.line)
+        _find_flow(work.expansions[(index - 1) % 2], work.expansions[index % 2], work)
         for y in range(side):
             for x in range(0, side, WIDTH):
                 right = load(work.flows, (0, y, 0, x))
                 down = load(work.flows, (0, y, 1, x))
                 store(distances, (written + x,), sqrt(right * right + down * down))
             written += side
+
+
+@helper
+def _expand_each_level(grey: Pixels, expansions: Values, work: Workspace) -> None:
+    side = len(grey)
+    for y in range(side):
+        for x in range(side):
+            work.grey[y, x] = grey[y, x]
+    for level in range(len(expansions)):
+        shrink(work.grey, level, work.picture, work.line)
+        expand(work.picture, side >> level, expansions[level], work.lines)
+
+
+@helper
+def _find_flow(first: Values, second: Values, work: Workspace) -> None:
+    """Fill `work.flows` from two pictures' expansions. Each level starts from the flow of the next smaller one."""
+    smallest = len(work.flows) - 1
+    for level in range(smallest, -1, -1):
+        side = len(work.picture) >> level
+        flow = work.flows[level]
+        if level == smallest:
+            flow[:side, :, :side] = 0
+        else:
+            enlarge(work.flows[level + 1], side // 2, flow, work.line)
+        refine(first[level], second[level], side, flow, work.recent, work.lines, work.line)

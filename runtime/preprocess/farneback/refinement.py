@@ -159,7 +159,7 @@ def _add_down(recent: Values, count: int, side: int, lines: Values) -> None:
 
 @helper
 def _add_along(lines: Values, side: int) -> None:
-    """Replace each value with the sum of the three that end there."""
+    """Replace each value with the sum of the three that begin there."""
     for term in range(TERMS):
         repeat_edges(lines, term, side)
     for term in range(TERMS):

@@ -1,7 +1,10 @@
 """The compiled flow against OpenCV's, and where each of them is used."""
 
 import os
+import shutil
 import sys
+from itertools import product
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -16,7 +19,7 @@ from signrt.runtime.media.opening import load_squares
 from signrt.runtime.model.info import ModelInfo
 from signrt.runtime.preprocess import motion
 from signrt.runtime.preprocess.flow import OpenCvFlow, fastest_flow
-from tests.helpers.support import run_process
+from tests.helpers.support import assert_close, run_process
 
 WHICH_FLOW = "from signrt.runtime.preprocess.flow import fastest_flow; print(fastest_flow().name)"
 
@@ -76,6 +79,60 @@ def test_real_clips(reference, name, size):
     assert worst_difference(squares) <= 1
 
 
+def greys_of(kind, size):
+    return np.array([motion.flow_input(frame) for frame in moving(kind, size, seed=size)])
+
+
+@pytest.mark.parametrize("size", [32, 48, 144, 224, 272, 528])
+def test_distances_are_opencv_s_at_sides_that_lanes_do_not_divide(size):
+    greys = greys_of("unrelated", size)
+    wanted = np.ones(3, bool)
+    assert_close(fastest_flow().distances(greys, wanted), OpenCvFlow().distances(greys, wanted), 1e-2)
+
+
+@pytest.mark.parametrize("flow", [fastest_flow, OpenCvFlow])
+@pytest.mark.parametrize("wanted", list(product([False, True], repeat=3)))
+def test_a_pair_does_not_depend_on_its_batch(flow, wanted):
+    greys = greys_of("pan", 144)
+    alone = [flow().distances(greys[first : first + 2], np.array([True])) for first in range(3)]
+    found = flow().distances(greys, np.array(wanted))
+    assert np.array_equal(found, np.concatenate(alone)[list(wanted)])
+
+
+@pytest.mark.parametrize("size", [32, 48, 144, 224, 528])
+def test_the_kernels_stay_in_their_memory_and_need_none_of_it_cleared(size, monkeypatch):
+    """Loads and stores are unchecked, so each array is laid in the middle of values that would spoil the flow."""
+    from signrt.runtime.preprocess.farneback import compiled_flow
+
+    greys = greys_of("very fast", size)
+    wanted = np.ones(4, bool)
+    expected = fastest_flow().distances(greys, wanted)
+    zeros = np.zeros
+    guards = []
+
+    def guarded(length, dtype):
+        memory = zeros(3 * length, dtype)
+        memory.view(np.uint8)[:] = 255  # As floats, these are NaN.
+        guards.extend([memory[:length], memory[-length:]])
+        return memory[length:-length]
+
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "zeros", guarded)
+        workspace = compiled_flow.new_workspace(size // 2)
+    monkeypatch.setattr(fastest_flow()._of_this_thread, "workspace", workspace)
+    assert np.array_equal(fastest_flow().distances(greys, wanted), expected)
+    assert [(guard.view(np.uint8) == 255).all() for guard in guards] == [True] * 2 * len(workspace)
+
+
+def test_an_infinite_distance_counts_as_the_least(monkeypatch):
+    distances = np.full((1, 16, 16), 2, np.float32)
+    distances[0, 3, 3:5] = (np.inf, 6)
+    distances[0, 4, 3] = 3
+    monkeypatch.setattr(fastest_flow(), "distances", lambda greys, wanted: distances)
+    (change,) = motion.measure_changes(greys_of("unrelated", 32)[:2])
+    assert change.motion[0, :, 0].tolist() == [[0, 1], [0.25, 0]]
+
+
 def test_the_flow_of_an_install_without_numba(monkeypatch):
     monkeypatch.setattr(motion, "fastest_flow", OpenCvFlow)
     assert worst_difference(synthetic_clip(5, 224)) <= 1
@@ -86,6 +143,25 @@ def test_the_flow_of_an_install_without_numba(monkeypatch):
 def test_a_second_start_compiles_nothing():
     script = "from signrt.runtime.preprocess.flow import fastest_flow as f; print(len(f()._measure.stats.cache_misses))"
     assert run_process(sys.executable, "-c", script).succeeded().out == "0\n"
+
+
+@pytest.mark.slow
+def test_a_changed_kernel_is_compiled_again(tmp_path):
+    """Numba itself watches only the file of the function that it caches."""
+    runtime = shutil.copytree(Path(motion.__file__).parents[1], tmp_path / "signrt/runtime")
+    script = """
+import numpy as np
+import signrt.runtime.preprocess.flow as flow
+greys = np.random.default_rng(0).integers(0, 256, (2, 16, 16), np.uint8)
+print(flow.__file__, flow.fastest_flow().distances(greys, np.array([True])).sum())
+"""
+    (tmp_path / "signrt/__init__.py").touch()
+    before = run_process(sys.executable, "-B", "-c", script, cwd=tmp_path).succeeded().out
+    kernel = runtime / "preprocess/farneback/refinement.py"
+    kernel.write_text(kernel.read_text().replace("ROUNDS = 3", "ROUNDS = 12"))
+    after = run_process(sys.executable, "-B", "-c", script, cwd=tmp_path).succeeded().out
+    assert before.startswith(str(tmp_path))
+    assert after != before
 
 
 @pytest.mark.parametrize("has_cache", [False, pytest.param(True, marks=pytest.mark.slow)])

@@ -23,6 +23,7 @@ HLG = 18
 SCALER_MATRICES = {0, 1, 2, 4, 5, 6, 7, 9}
 BT2020_VARIANTS = {10, 11, 14}
 FROM_YCGCO = "ispace=ycgco:space=bt709:iprimaries=bt709:primaries=bt709:itrc=bt709:trc=bt709"
+MAX_HDR_FORMS = 8  # Of one video. Each has a tone-mapping table, which takes seconds to compute.
 
 _per_thread = threading.local()
 _filter_lock = threading.Lock()
@@ -81,19 +82,33 @@ def _in_plain_colours(frame: av.VideoFrame) -> av.VideoFrame:
 
 
 def _filtered(frame: av.VideoFrame, name: str, options: str) -> av.VideoFrame:
-    form = (
-        f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1000"
-        f":colorspace={int(frame.colorspace)}:range={int(frame.color_range)}"
-    )
     with _filter_lock:
-        graph = _filter_graph(form, name, options)
+        graph = _filter_graph(_form(frame), name, options)
         graph.push(frame)
         filtered = graph.pull()
     assert isinstance(filtered, av.VideoFrame)
     return filtered
 
 
-@lru_cache(maxsize=8)  # A tone-mapping table takes seconds to compute, so threads and videos share it.
+def _form(frame: av.VideoFrame) -> str:
+    """The frame's size and format, as the options of a filter's source."""
+    return (
+        f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1000"
+        f":colorspace={int(frame.colorspace)}:range={int(frame.color_range)}"
+    )
+
+
+def count_hdr_form(frame: av.VideoFrame, forms: set[str], name: str) -> None:
+    """Add an HDR frame's size and format to the `forms` of its video, or raise an InputError if there are too many."""
+    if frame.color_trc in (PQ, HLG):
+        forms.add(_form(frame))
+        if len(forms) > MAX_HDR_FORMS:
+            raise InputError(
+                f"{name} is HDR video with over {MAX_HDR_FORMS} picture sizes or formats. Convert it to one."
+            )
+
+
+@lru_cache(maxsize=MAX_HDR_FORMS)  # Threads and videos share the tone-mapping tables.
 def _filter_graph(form: str, name: str, options: str) -> Graph:
     graph = Graph()
     source = graph.add("buffer", form)

@@ -14,7 +14,7 @@ from av.stream import Disposition
 
 from signrt.runtime.errors import InputError
 from signrt.runtime.media.clock import Clock
-from signrt.runtime.media.conversion import as_shown
+from signrt.runtime.media.conversion import as_shown, count_hdr_form
 from signrt.runtime.media.decoding import Decoder, Packet
 from signrt.runtime.media.frames import Frame, describe_loss
 from signrt.runtime.media.held_video import HeldVideo
@@ -149,6 +149,7 @@ def read_container(
         clock.advance(origin)
         decoder.packets = _seek(container, stream, origin + settings.start - SEEK_MARGIN, name)
     is_empty = True
+    hdr_forms: set[str] = set()
     for frame, stamp in _stamped(_decode(container, stream, decoder, name), stream):
         is_empty = False
         time = clock.advance(stamp)
@@ -157,6 +158,7 @@ def read_container(
                 continue
             decoder.stop()
             break
+        count_hdr_form(frame, hdr_forms, name)
         yield shown_frame(frame, time, name, aspect, limit)
     if is_empty and decoder.error:
         raise InputError(f"{name} is damaged or cut short: {decoder.error}.")

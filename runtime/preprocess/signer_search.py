@@ -69,22 +69,21 @@ def find_signer(bursts: Iterable[Iterable[Pixels]]) -> Framing:
         The signer's square. It is the centre square if that suits the signer, if nobody is found, or if the camera
         moves. It is None if there are no pictures.
     """
-    shapes: list[tuple[int, ...]] = []
+    height = width = 0
     changes: list[list[Mask]] = []
     pairs: list[tuple[Pixels, Pixels]] = []
     for burst in bursts:
         thumbnails = []
         for picture in burst:
-            shapes.append(picture.shape[:2])
+            if not width:
+                height, width = picture.shape[:2]
+            if picture.shape[:2] != (height, width):  # No one rectangle suits a picture whose size changes.
+                return Framing(crop_box("centre", width, height))
             thumbnails.append(_thumbnail(picture))
-        if len(set(shapes)) > 1:  # No one rectangle suits a picture whose size changes.
-            changes = []
-            break
         pairs += pairwise(thumbnails)
         changes.append([_changed(*pair) for pair in pairwise(thumbnails)])
-    if not shapes:
+    if not width:
         return Framing()
-    height, width = shapes[0]
     steps = [step for burst_changes in _without_cuts(changes) for step in _lasting(burst_changes)]
     if len(steps) < MIN_STEPS or min(width, height) < MIN_PICTURE_SIDE:
         return Framing(crop_box("centre", width, height))

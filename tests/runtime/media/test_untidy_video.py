@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from fractions import Fraction
+from itertools import islice
 
 import av
 import numpy as np
@@ -158,6 +159,24 @@ def test_rare_colour_matrices_are_read(matrix, tmp_path):
 def test_hdr10_gives_the_original_colours(shared, reference):
     original = read_frames(reference / "hello.mp4").astype(np.int16)
     assert np.abs(read_frames(shared / "media" / "hello-pq.mp4") - original).mean() < 3
+
+
+@pytest.mark.parametrize(("transfer", "readable"), [("smpte2084", 8), ("bt709", 10)])
+def test_hdr_whose_size_keeps_changing_is_refused(transfer, readable, tmp_path):
+    options = {"x264-params": f"transfer={transfer}"}
+    parts = [
+        write_video(
+            tmp_path / f"{side}.h264", [np.zeros((side, side, 3), np.uint8)], "libx264", "yuv420p", **options
+        )
+        for side in range(32, 192, 16)
+    ]
+    joined = tmp_path / "joined.h264"
+    joined.write_bytes(b"".join(part.read_bytes() for part in parts))
+    frames = read_video(joined)
+    assert len(list(islice(frames, readable))) == readable
+    if readable < len(parts):
+        with pytest.raises(InputError, match="HDR video with over 8 picture sizes"):
+            next(frames)
 
 
 def test_hello_in_hdr10(published, shared):

@@ -16,7 +16,8 @@ from signrt.runtime.results import Segment
 from signrt.runtime.settings import Settings
 
 Event = tuple[SourceState, ClipState, PendingBatch | None]  # None ends the clip.
-MAX_BATCH = 8  # Frames that go to a worker together, which spares this thread most of the hand-overs.
+MAX_BATCH = 16  # Frames that go to a worker together, which spares this thread most of the hand-overs.
+MAX_BATCH_PIXELS = 8 * 1920 * 1080  # Large pictures go in smaller batches, to bound their memory.
 
 
 class OfflinePipeline:
@@ -118,8 +119,7 @@ class OfflinePipeline:
                         yield from self._hand_over(state, previous, frames)
                         yield state, previous, None
                     frames.append(frame)
-                    # The first batches are small, so that even one short clip keeps every worker busy.
-                    if len(frames) >= min(1 + self._batches_started // self._workers, MAX_BATCH):
+                    if self._is_full(frames):
                         yield from self._hand_over(state, state.part, frames)
                 if is_empty:
                     where = f" from {settings.start:g} s" if settings.start else ""
@@ -130,6 +130,15 @@ class OfflinePipeline:
             yield from self._hand_over(state, state.part, frames)
             state.fault = state.fault or fault
             yield state, state.part, None
+
+    def _is_full(self, batch: list[Frame]) -> bool:
+        """The first batches are small, so that even one short clip keeps every worker busy."""
+        count = len(batch)
+        return (
+            count > self._batches_started // self._workers
+            or count >= MAX_BATCH
+            or count * batch[-1].held_pixels >= MAX_BATCH_PIXELS
+        )
 
     def _hand_over(self, state: SourceState, clip: ClipState, frames: list[Frame]) -> list[Event]:
         """Start the frames, if there are any, as one batch, and empty their list."""

@@ -126,7 +126,9 @@ class MotionPrior:
         """The next frames' priors, [count, map_size, map_size]. Motions that are still lacking count as zero."""
         reached = self._recent[: count + self._span - 1] + [self._no_motion] * self.lacks(count)
         del self._recent[:count]
-        motions = np.array(reached)
+        # NumPy's own stacking would let go of the GIL for each motion, and then wait for it.
+        joined = b"".join([motion.data for motion in reached])
+        motions = np.frombuffer(joined, np.float32).reshape(-1, *self._no_motion.shape)
         total = motions[:count].copy()
         for offset in range(1, self._span):
             total += motions[offset : offset + count]

@@ -23,13 +23,11 @@ class Frame(NamedTuple):
         load: Gives the RGB picture.
         time: In seconds.
         sample_square: A shortcut for `model_square`, given the settings and the size. It may decline with None.
-        held_pixels: The size of any picture that this keeps in memory.
     """
 
     load: Callable[[], Pixels]
     time: float
     sample_square: Callable[[Settings, int], Pixels | None] | None = None
-    held_pixels: int = 0
 
 
 @dataclass(frozen=True)

@@ -87,17 +87,14 @@ def held_frame(picture: Any, time: float, settings: Settings, copies: bool = Fal
         from signrt.runtime.media.pictures import image_pixels
 
         # It is read now, as the caller may close its file or move it to its next frame.
-        return Frame(
-            partial(np.asarray, image_pixels(picture)), time, held_pixels=picture.width * picture.height
-        )
+        return Frame(partial(np.asarray, image_pixels(picture)), time)
     else:
         pixels = checked_pixels(_tensor_pixels(picture) if is_tensor(picture) else picture)
     if copies:
         pixels = np.array(pixels)
-    held_pixels = pixels.size // 3
     if settings.colour_order == "bgr":
-        return Frame(partial(_from_bgr, pixels), time, partial(_square_from_bgr, pixels), held_pixels)
-    return Frame(partial(np.asarray, pixels), time, held_pixels=held_pixels)
+        return Frame(partial(_from_bgr, pixels), time, partial(_square_from_bgr, pixels))
+    return Frame(partial(np.asarray, pixels), time)
 
 
 def _from_bgr(pixels: Pixels) -> Pixels:

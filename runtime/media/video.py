@@ -173,7 +173,7 @@ def shown_frame(
     # Only `as_shown` stretches pixels, and refuses a frame that is too large.
     is_plain = aspect == 1 and frame.width * frame.height <= limit
     shortcut = partial(sample_square, frame) if is_plain else None
-    return Frame(partial(as_shown, frame, aspect, name, limit), time, shortcut, frame.width * frame.height)
+    return Frame(partial(as_shown, frame, aspect, name, limit), time, shortcut)
 
 
 def _stamped(

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from functools import partial
+from time import perf_counter
 
 from signrt.runtime.backends.contract import Backend
 from signrt.runtime.errors import InputError
@@ -16,8 +17,9 @@ from signrt.runtime.results import Segment
 from signrt.runtime.settings import Settings
 
 Event = tuple[SourceState, ClipState, PendingBatch | None]  # None ends the clip.
-MAX_BATCH = 16  # Frames that go to a worker together, which spares this thread most of the hand-overs.
-MAX_BATCH_PIXELS = 8 * 1920 * 1080  # Large pictures go in smaller batches, to bound their memory.
+MAX_BATCH = 32  # Frames that go to a worker together, which spares this thread most of the hand-overs.
+# A batch gathers for no longer than this. So large pictures cannot pile up, and a slow source is not kept waiting.
+MAX_BATCH_SECONDS = 0.01
 
 
 class OfflinePipeline:
@@ -118,8 +120,12 @@ class OfflinePipeline:
                     if state.part is not previous:
                         yield from self._hand_over(state, previous, frames)
                         yield state, previous, None
+                    if not frames:
+                        due = perf_counter() + MAX_BATCH_SECONDS
+                        # The first batches are small, so that even one short clip keeps every worker busy.
+                        wanted = min(1 + self._batches_started // self._workers, MAX_BATCH)
                     frames.append(frame)
-                    if self._is_full(frames):
+                    if len(frames) >= wanted or perf_counter() > due:
                         yield from self._hand_over(state, state.part, frames)
                 if is_empty:
                     where = f" from {settings.start:g} s" if settings.start else ""
@@ -130,15 +136,6 @@ class OfflinePipeline:
             yield from self._hand_over(state, state.part, frames)
             state.fault = state.fault or fault
             yield state, state.part, None
-
-    def _is_full(self, batch: list[Frame]) -> bool:
-        """The first batches are small, so that even one short clip keeps every worker busy."""
-        count = len(batch)
-        return (
-            count > self._batches_started // self._workers
-            or count >= MAX_BATCH
-            or count * batch[-1].held_pixels >= MAX_BATCH_PIXELS
-        )
 
     def _hand_over(self, state: SourceState, clip: ClipState, frames: list[Frame]) -> list[Event]:
         """Start the frames, if there are any, as one batch, and empty their list."""

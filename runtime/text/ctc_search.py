@@ -21,6 +21,7 @@ MULTIPLIER = 0x9E3779B97F4A7C15F39CC0605CEDC835 % MODULUS
 # (the spelling before, length, class, start, end, confidence).
 Spelling = tuple[Any, int, int, float, float, float]
 EMPTY: Spelling = (None, 0, BLANK, 0.0, 0.0, 0.0)
+LAST_CLASS = itemgetter(2)  # Of a hypothesis.
 
 
 class BeamSearch:
@@ -58,12 +59,14 @@ class BeamSearch:
     def extend(self, probabilities: NDArray[np.floating[Any]], spans: Sequence[tuple[float, float]]) -> None:
         """Add frames: their probabilities [frames, classes], and the start and end time of each."""
         likeliest = np.argsort(-probabilities, axis=1, kind="stable")[:, : self._width]
-        chances = np.take_along_axis(probabilities, likeliest, 1).astype(np.float64)
+        chances = probabilities[np.arange(len(likeliest))[:, None], likeliest].astype(np.float64)
         logs = np.log(np.maximum(chances, np.finfo(np.float64).tiny))
         for *choices, span in zip(likeliest.tolist(), chances.tolist(), logs.tolist(), spans, strict=True):
             self._step(list(zip(*choices, strict=True)), *span)
 
     def _step(self, choices: list[tuple[int, float, float]], start: float, end: float) -> None:
+        if self._is_unchanged_by(choices):
+            return
         # A hypothesis is a text, and whether a blank follows it. Its key is the text's hash, inverted after a blank.
         merged: dict[int, list[Any]] = {}
         for score, text, last, spelling in self._beam:
@@ -79,6 +82,18 @@ class BeamSearch:
         survivors = sorted(merged.values(), key=itemgetter(0), reverse=True)[: self._width]
         best = survivors[0][0]
         self._beam = [surviving(candidate, best, start, end) for candidate in survivors]
+
+    def _is_unchanged_by(self, choices: list[tuple[int, float, float]]) -> bool:
+        """Whether a frame is so surely a blank that every hypothesis just goes on with it, as most frames are.
+
+        The hypotheses must all end in a blank, so that none merge. Even the best with a letter must then fall
+        below the worst with a blank.
+        """
+        if choices[0][0] != BLANK or len(self._beam) < self._width:
+            return False
+        if len(choices) > 1 and choices[1][2] >= self._beam[-1][0] + choices[0][2]:
+            return False
+        return not any(map(LAST_CLASS, self._beam))  # The blank is class 0.
 
     def commit(self, count: int) -> None:
         """Hear that the best reading's first `count` letters were found final. A plain search need do nothing."""

@@ -12,12 +12,14 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from signrt.bench.null_backend import null_recognizer
 from signrt.export import prepare
 from signrt.export.models.mict_ranet.checkpoint import SeededCheckpoint
 from signrt.export.models.mict_ranet.reference import Reference
 from signrt.runtime import Box, Recognizer, Settings, SignrtError
 from signrt.runtime.backends.contract import BackendConfig
 from signrt.runtime.model.info import ModelInfo
+from signrt.runtime.pipeline.frame_workers import FrameWorkers
 from signrt.runtime.results import UnreadableSource
 from signrt.runtime.temporal.tables import StreamPlanner, stream_layout
 from tests.helpers.support import GENERATIONS, KEEP, SIZE, assert_close, run_process, write_video
@@ -116,6 +118,28 @@ def test_threads_share_a_recognizer(recognizer, oracle, clip):
     with ThreadPoolExecutor(4) as pool:
         for start, found in enumerate(pool.map(read, range(4))):
             assert_close(found, oracle.probabilities(clip[start : start + 15]), EXACT)
+
+
+@pytest.mark.parametrize(("seconds_a_frame", "largest_batch"), [(0, 32), (0.003, 5), (1 / 30, 2)])
+def test_frames_that_come_slowly_go_in_small_batches(seconds_a_frame, largest_batch, tiny, clip, monkeypatch):
+    now = [0.0]
+    batches = []
+    start = FrameWorkers.start
+
+    def frames():
+        for index in range(600):
+            now[0] += seconds_a_frame
+            yield clip[index % len(clip)]
+
+    def recording(workers, pool, loaders, times):
+        batches.append(len(loaders))
+        return start(workers, pool, loaders, times)
+
+    monkeypatch.setattr("signrt.runtime.pipeline.offline.perf_counter", lambda: now[0])
+    monkeypatch.setattr(FrameWorkers, "start", recording)
+    with null_recognizer(tiny.info, threads=1) as recognizer:
+        assert recognizer.transcribe(frames()).frames == 600
+    assert max(batches) == largest_batch
 
 
 def test_a_caller_may_reuse_its_buffer(recognizer, oracle, clip):

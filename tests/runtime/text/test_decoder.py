@@ -65,6 +65,17 @@ def test_looking_early_changes_nothing_and_letters_are_in_order(seed, cuts):
     assert times == sorted(times)
 
 
+@given(seeds, st.integers(1, 6))
+def test_passing_over_sure_blanks_changes_nothing(seed, width):
+    probabilities = scores(seed, 60)
+    probabilities[np.random.default_rng(seed).random(60) < 0.7, 0] += 20
+    probabilities /= probabilities.sum(1, keepdims=True)
+    letters = search(probabilities, width)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(BeamSearch, "_is_unchanged_by", lambda beam, choices: False)
+        assert letters == search(probabilities, width)
+
+
 def test_exact_zeros_and_a_very_long_clip():
     assert text(search(np.eye(3, dtype=np.float32)[[1, 1, 0, 1, 2] * 20_000], 5)) == "aab" * 20_000
 

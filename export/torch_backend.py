@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from signrt.export.onnx.graphs import Graph
 from signrt.runtime.backends.contract import Backend, BackendConfig, Chunk, unpadded_inputs
@@ -134,14 +134,11 @@ def exact_cudnn() -> Iterator[None]:
         yield
 
 
-def move_to_device(graph: Graph, device: torch.device) -> None:
+def move_to_device(module: nn.Module, device: torch.device) -> None:
     """Tensor cores want channels last, and a convolution follows its weights' layout.
 
     `Module.to` would try that layout on 3D kernels too, and fail. A v2 model's blocks hold some.
     """
-    module = graph.module
-    if graph.fuse_for_cudnn and device.type == "cuda":
-        graph.fuse_for_cudnn(module)
     module.to(device)
     for parameter in module.parameters():
         if parameter.ndim == 4:
@@ -210,7 +207,7 @@ class TorchRunner:
         with self._on(stream):
             # Programs share their role's weights, which must stay where a captured graph last saw them.
             if program.role not in self._roles_on_device:
-                move_to_device(self._graphs[program.role], self._device)
+                move_to_device(self._graphs[program.role].module, self._device)
                 self._roles_on_device.add(program.role)
             views = {
                 name: device_view(address, tensors[name], self._device) for name, address in addresses.items()

@@ -2,7 +2,6 @@
 
 import logging
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -17,17 +16,10 @@ OPSET = 18
 
 @dataclass(frozen=True)
 class Graph:
-    """A deployable module. It takes a mapping of the signature's inputs, and returns one of its outputs.
-
-    Attributes:
-        module: What is exported, and what the torch back end runs.
-        signature: Its inputs and outputs.
-        fuse_for_cudnn: Rewrites the module in place, for the torch back end on a GPU.
-    """
+    """A deployable module. It takes a mapping of the signature's inputs, and returns one of its outputs."""
 
     module: nn.Module
     signature: Signature
-    fuse_for_cudnn: Callable[[nn.Module], None] | None = None
 
 
 def backbone_signature(

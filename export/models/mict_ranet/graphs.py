@@ -1,6 +1,5 @@
 """MiCT-RANet's two deployable modules, with their signatures."""
 
-from signrt.export.models.mict_ranet.fused import fuse_convolutions
 from signrt.export.models.mict_ranet.network import MiCTRANet
 from signrt.export.models.mict_ranet.recipe import Recipe
 from signrt.export.models.mict_ranet.streaming import AttentionStep, StreamingBackbone
@@ -32,5 +31,4 @@ def speller_graphs(model: MiCTRANet, recipe: Recipe, info: ModelInfo, precision:
     )
     for module in (backbone, step):
         freeze(module, dtype)
-    fuse = fuse_convolutions if precision == "fp16" else None
-    return {"backbone": Graph(backbone, signature, fuse), "step": Graph(step, step_signature)}
+    return {"backbone": Graph(backbone, signature), "step": Graph(step, step_signature)}

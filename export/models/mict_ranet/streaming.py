@@ -40,15 +40,15 @@ class StackedConvolution(nn.Module):
         super().__init__()
         self.depth, size, _ = source.kernel_size
         inputs = self.depth * source.in_channels
-        conv = nn.Conv2d(inputs, source.out_channels, size, source.stride[1], size // 2, device="meta")
-        conv.weight = nn.Parameter(source.weight.transpose(1, 2).flatten(1, 2).contiguous())
-        conv.bias = source.bias
-        self.layers = nn.Sequential(conv, nn.ReLU(inplace=True))
+        self.conv = nn.Conv2d(inputs, source.out_channels, size, source.stride[1], size // 2, device="meta")
+        self.conv.weight = nn.Parameter(source.weight.transpose(1, 2).flatten(1, 2).contiguous())
+        self.conv.bias = source.bias
+        self.pool: nn.Module = nn.Identity()
 
     def forward(self, frames: Tensor, taps: Tensor) -> Tensor:
         """Convolve the frames, [frames, height, width, channels], that each row of `taps`, [rows, depth], names."""
         stacked = torch.cat(neighbours(frames, taps), -1)
-        return channels_last(self.layers(channels_first(stacked)))
+        return channels_last(self.pool(self.conv(channels_first(stacked)).relu_()))
 
 
 class TemporalMaximum(nn.Module):
@@ -74,8 +74,7 @@ class StreamingFusion(nn.Module):
         ]
         self.levels = nn.ModuleList(convolutions)
         if isinstance(fusion.temporal[-1], nn.MaxPool3d):
-            # Pooling space first quarters the kept frames.
-            convolutions[-1].layers.append(nn.MaxPool2d(3, 2, 1))
+            convolutions[-1].pool = nn.MaxPool2d(3, 2, 1)  # Pooling space first quarters the kept frames.
             self.levels.append(TemporalMaximum())
 
     def forward(self, x: Tensor, contexts: Iterator["TemporalContext"]) -> Tensor:

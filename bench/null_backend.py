@@ -81,6 +81,10 @@ class NullBackend:
         """A copy that goes on spelling from the same place."""
         return copy(self)
 
+    def pin(self, frames: list[Pixels]) -> list[Pixels]:
+        """Copy the frames, as the workers do for a GPU."""
+        return [frame.copy() for frame in frames]
+
     def submit(self, chunk: Chunk) -> Callable[[], Scores]:
         """Take a chunk. The function returned gives made-up scores: [outputs, classes] and [outputs, cells]."""
         priors = chunk.priors()

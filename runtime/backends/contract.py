@@ -97,6 +97,14 @@ class Backend(Protocol):
         """Release the model's memory."""
 
 
+@runtime_checkable
+class PinningBackend(Protocol):
+    """A back end that takes frames faster from memory of its own, which the pipeline's workers copy them to."""
+
+    def pin(self, frames: list[Pixels]) -> list[Pixels]:
+        """Equal frames, for consecutive places in chunks. They must not be read once the back end is closed."""
+
+
 class AnswerSource(Protocol):
     """What a back end was loaded from: a bundle, or a checkpoint."""
 

@@ -13,6 +13,7 @@ from signrt.runtime.preprocess.motion import Change, Grey, MotionPrior, flow_inp
 from signrt.runtime.settings import Settings
 
 LoadSquare = Callable[[], Pixels]
+Pin = Callable[[list[Pixels]], list[Pixels]]
 
 
 class Squares(NamedTuple):
@@ -45,8 +46,13 @@ class FrameWorkers:
         self._changes: deque[Future[list[Change]]] = deque()
         self._moved: deque[bool] = deque()
 
-    def start(self, pool: Executor, loaders: Sequence[LoadSquare], times: Sequence[float]) -> PendingBatch:
-        """Have a worker fetch the clip's next frames, as the model's squares, and measure their motions."""
+    def start(
+        self, pool: Executor, loaders: Sequence[LoadSquare], times: Sequence[float], pin: Pin = list
+    ) -> PendingBatch:
+        """Have a worker fetch the clip's next frames, as the model's squares, and measure their motions.
+
+        `pin` gives the copies of the squares that go to the back end.
+        """
         frame_before = self._latest_frame
         squares: Future[Squares] = Future()
         last_frame: Future[Grey | None] = Future()
@@ -55,7 +61,7 @@ class FrameWorkers:
 
         def work() -> list[Change]:
             loaded = _load(waiting)
-            squares.set_result(loaded)
+            squares.set_result(_pinned(loaded, pin))
             began = perf_counter()
             greys = []
             try:
@@ -107,3 +113,10 @@ def _load(waiting: deque[LoadSquare]) -> Squares:
     except BaseException as error:  # The thread that reads the clip decides what it means.
         return Squares(pixels, error)
     return Squares(pixels, None)
+
+
+def _pinned(squares: Squares, pin: Pin) -> Squares:
+    try:
+        return Squares(pin(squares.pixels), squares.fault)
+    except BaseException as error:  # The thread that reads the clip is waiting, and must hear of it.
+        return Squares(squares.pixels, error)

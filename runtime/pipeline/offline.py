@@ -6,12 +6,12 @@ from concurrent.futures import Executor
 from functools import partial
 from time import perf_counter
 
-from signrt.runtime.backends.contract import Backend
+from signrt.runtime.backends.contract import Backend, PinningBackend
 from signrt.runtime.errors import InputError
 from signrt.runtime.media.frames import Frame, Source, model_square
 from signrt.runtime.pipeline.chunker import Chunker
 from signrt.runtime.pipeline.clip_state import ClipState
-from signrt.runtime.pipeline.frame_workers import PendingBatch
+from signrt.runtime.pipeline.frame_workers import PendingBatch, Pin
 from signrt.runtime.pipeline.source_state import SourceState
 from signrt.runtime.results import Segment
 from signrt.runtime.settings import Settings
@@ -44,6 +44,7 @@ class OfflinePipeline:
         lag_with: Callable[[Settings], int],
     ) -> None:
         self._backend = backend
+        self._pin: Pin = backend.pin if isinstance(backend, PinningBackend) else list
         self._pool = pool
         self._settings = settings
         self._lag_with = lag_with
@@ -143,7 +144,7 @@ class OfflinePipeline:
             return []
         size = self._backend.info.input_size
         loaders = [partial(model_square, frame, clip.settings, size, clip.name) for frame in frames]
-        batch = clip.workers.start(self._pool, loaders, [frame.time for frame in frames])
+        batch = clip.workers.start(self._pool, loaders, [frame.time for frame in frames], self._pin)
         frames.clear()
         self._batches_started += 1
         return [(state, clip, batch)]

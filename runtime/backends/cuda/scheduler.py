@@ -1,6 +1,6 @@
 """Overlaps upload, backbone and step loop on three CUDA streams. TensorRT and PyTorch both run on it.
 
-    upload     pinned slot -> staging
+    upload     pinned slot, and frames that workers have pinned -> staging
     backbone   staging -> inputs, backbone, features -> slot
     steps      slot's features -> the loop's copy, one step a row, results -> pinned slot
 
@@ -15,13 +15,16 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from signrt.runtime.arrays import Pixels
 from signrt.runtime.backends.contract import BackendConfig, Chunk
 from signrt.runtime.backends.cuda.captured_graphs import BackbonePrograms, ProgramRunner, StepPrograms
 from signrt.runtime.backends.cuda.driver import Context, CudaStream, find_gpu
+from signrt.runtime.backends.cuda.pinned_frames import PinnedFrames
 from signrt.runtime.backends.cuda.shared_context import SharedContext
 from signrt.runtime.model.info import ModelInfo
 from signrt.runtime.results import Scores
@@ -45,6 +48,8 @@ class Slot:
         rows = steps.rows
         self._context = context
         self._packed_results = steps.packed_results
+        self._packed_inputs = backbone.packed_inputs
+        self.uploads: list[NDArray[Any]] = []
         self.inputs = context.pinned_memory(backbone.input_size)
         self.input_views = {
             layout: packed.views(self.inputs) for layout, packed in backbone.packed_inputs.items()
@@ -55,14 +60,31 @@ class Slot:
         self.finished = context.event()
         self.ticket: Ticket | None = None
 
-    def fill(self, chunk: Chunk, layout: ChunkLayout) -> None:
-        """Write a chunk's tables and frames to pinned memory, padded to the layout."""
+    def fill(self, chunk: Chunk, layout: ChunkLayout, pinned_frames: PinnedFrames) -> None:
+        """Write a chunk's tables, padded to the layout, and those of its frames that are not pinned already.
+
+        `uploads` then lists the pieces of pinned memory that, end to end, make up the backbone's inputs. It keeps
+        the other frames' blocks from being lent again until the slot is emptied.
+        """
         views = self.input_views[layout]
         for name, table in chunk.plan.tables.items():
             views[name][: len(table)] = table
             views[name][len(table) :] = 0
-        for row, frame in enumerate(chunk.frames):
-            views["frames"][row] = frame
+        self.uploads = []
+        frame_size = views["frames"][0].nbytes
+        frames_offset = self._packed_inputs[layout].offsets["frames"]
+        listed_size = 0
+        row = 0
+        for run, memory in pinned_frames.runs(chunk.frames):
+            if memory is None:
+                for its_row, frame in enumerate(run, row):
+                    views["frames"][its_row] = frame
+            else:
+                run_offset = frames_offset + row * frame_size
+                self.uploads += [self.inputs[listed_size:run_offset], memory]
+                listed_size = run_offset + memory.nbytes
+            row += len(run)
+        self.uploads.append(self.inputs[listed_size : frames_offset + row * frame_size])
 
     def wait(self) -> None:
         """Block until the GPU has finished with this slot."""
@@ -78,6 +100,7 @@ class Slot:
         }
         self.ticket.scores = Scores(**{name: part.copy().view(np.float32) for name, part in columns.items()})
         self.ticket = None
+        self.uploads = []
 
 
 class Scheduler:
@@ -95,6 +118,7 @@ class Scheduler:
         self._head_start = threading.Lock()
         self._context = context = Context(config.gpu)
         self._shared = SharedContext(context)
+        self._pinned_frames = PinnedFrames(context, self._shared)
         self._release = weakref.finalize(self, self._shared.close)
         with ExitStack() as on_failure:
             on_failure.callback(self.close)
@@ -124,6 +148,10 @@ class Scheduler:
         stream_state = SchedulerState(self, address, address + self._backbone.state_size)
         weakref.finalize(stream_state, self._spare_states.append, address)
         return stream_state
+
+    def pin(self, frames: list[Pixels]) -> list[Pixels]:
+        """As `PinningBackend.pin`."""
+        return self._pinned_frames.pin(frames)
 
     def branch(self, original: "SchedulerState") -> "SchedulerState":
         """A copy of a stream state. Each part is copied on the one CUDA stream that uses it, and so in turn."""
@@ -162,7 +190,7 @@ class Scheduler:
                 if slot.ticket is not None:
                     slot.wait()
                     slot.empty()
-                slot.fill(chunk, layout)
+                slot.fill(chunk, layout, self._pinned_frames)
                 slot.ticket = ticket = Ticket(chunk.plan.outputs)
                 self._encode(stream_state, chunk, slot, layout)
                 if chunk.plan.outputs:
@@ -187,9 +215,11 @@ class Scheduler:
         upload = self._upload_stream
         stream = self._backbone_stream
         backbone = self._backbone
-        size = backbone.packed_inputs[layout].offsets["frames"] + sum(frame.nbytes for frame in chunk.frames)
         upload.wait(self._staging_emptied)
-        upload.upload(self._staging, slot.inputs[:size])
+        size = 0
+        for piece in slot.uploads:
+            upload.upload(self._staging + size, piece)
+            size += piece.nbytes
         upload.record(self._staging_filled)
 
         try:

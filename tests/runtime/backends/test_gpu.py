@@ -60,6 +60,17 @@ def test_clips_and_concurrent_streams(backend, name, precision):
         assert_close(result.probabilities, probabilities, TOLERANCES[precision])
 
 
+def test_frames_that_workers_have_pinned(backend):
+    """One worker's batches soon fill whole blocks, and the clip is long enough for each block to be lent again."""
+    checkpoint = SeededCheckpoint()
+    clip = np.concatenate([synthetic_clip(50, 224, seed=seed) for seed in range(12)])
+    with on_gpu(checkpoint, backend, threads=1) as recognizer:
+        found = recognizer.transcribe(clip, KEEP).probabilities
+        stream = recognizer.stream(KEEP)
+        stream.push(clip)
+        assert_close(found, stream.finish().probabilities, TOLERANCES["fp16"])
+
+
 def test_window_mode(backend):
     checkpoint = SeededCheckpoint()
     clip = synthetic_clip(8, 224)

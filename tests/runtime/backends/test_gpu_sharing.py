@@ -11,19 +11,15 @@ import numpy as np
 import pytest
 
 from signrt.runtime import Classifier, Recognizer
-from signrt.runtime.backends.contract import BackendConfig, Chunk
 from signrt.runtime.backends.cuda.driver import Context, CudaStream
 from signrt.runtime.backends.cuda.scheduler import SLOTS
-from signrt.runtime.backends.tensorrt.backend import open_backend
-from signrt.runtime.bundle.bundle import Bundle
-from signrt.runtime.temporal.tables import StreamPlanner
+from tests.helpers.gpu_chunks import PATIENCE_SECONDS, open_scheduler, read, whole_clip_chunk
 from tests.helpers.support import KEEP, assert_close, run_process
 
 pytest.importorskip("cuda.bindings")
 from tests.simulation import torch_cuda
 
 HALF = 1e-2
-PATIENCE_SECONDS = 30  # Only a test that is failing waits this long.
 
 
 @pytest.fixture
@@ -32,23 +28,6 @@ def no_collector():
     gc.disable()
     yield
     gc.enable()
-
-
-def open_scheduler(bundle):
-    scheduler, _ = open_backend(Bundle(bundle), BackendConfig(0, "fp16"))
-    return scheduler
-
-
-def whole_clip_chunk(info, frames):
-    planner = StreamPlanner(info.temporal_depths, len(frames))
-    planner.end_clip(len(frames))
-    starts = [index == 0 for index in range(len(frames))]
-    priors = np.full((len(frames), info.map_size**2), 128, np.uint8)
-    return Chunk(list(frames), planner.advance(len(frames)), starts, lambda: priors)
-
-
-def read(scheduler, chunk):
-    return scheduler.new_stream_state().submit(chunk)().probabilities
 
 
 def test_slow_flow_holds_up_no_other_stream(simulate, bundle, clip):

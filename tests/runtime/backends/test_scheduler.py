@@ -68,7 +68,7 @@ def test_removing_any_one_wait_is_caught(simulate, bundle, workload):
         )
 
 
-def test_frames_cost_no_allocation_no_enqueue_and_one_wait_a_chunk(simulate, bundle, clip):
+def test_frames_cost_no_gpu_memory_no_enqueue_and_one_wait_a_chunk(simulate, bundle, clip):
     simulation = simulate()
     with Recognizer(bundle) as recognizer:
         recognizer.transcribe(clip[:1])
@@ -76,9 +76,7 @@ def test_frames_cost_no_allocation_no_enqueue_and_one_wait_a_chunk(simulate, bun
         simulation.calls.clear()
         recognizer.transcribe(np.concatenate([clip] * 3)[:96])
         calls = simulation.driver.calls
-        assert (
-            not {"cuMemAlloc", "cuMemHostAlloc", "cuStreamSynchronize", "cuStreamBeginCapture"} & calls.keys()
-        )
+        assert not {"cuMemAlloc", "cuStreamSynchronize", "cuStreamBeginCapture"} & calls.keys()
         assert not simulation.calls
         assert calls["cuEventSynchronize"] == 3  # Two chunks, and the look-ahead's tail.
         # The chunks have 37, 48 and 11 outputs, whose steps go in fours and then one at a time.

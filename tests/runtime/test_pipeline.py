@@ -131,9 +131,9 @@ def test_frames_that_come_slowly_go_in_small_batches(seconds_a_frame, largest_ba
             now[0] += seconds_a_frame
             yield clip[index % len(clip)]
 
-    def recording(workers, pool, loaders, times):
+    def recording(workers, pool, loaders, *rest):
         batches.append(len(loaders))
-        return start(workers, pool, loaders, times)
+        return start(workers, pool, loaders, *rest)
 
     monkeypatch.setattr("signrt.runtime.pipeline.offline.perf_counter", lambda: now[0])
     monkeypatch.setattr(FrameWorkers, "start", recording)

@@ -55,7 +55,7 @@ def test_a_block_is_not_lent_again_before_its_upload(simulate, bundle, clip):
         assert np.array_equal(scores().probabilities, expected)
 
 
-@pytest.mark.parametrize("most_blocks", [2, pinned_frames.MAX_BLOCKS])
+@pytest.mark.parametrize("most_blocks", [pytest.param(2, marks=pytest.mark.slow), pinned_frames.MAX_BLOCKS])
 def test_a_long_clip_reuses_a_bounded_number_of_blocks(
     most_blocks, simulate, bundle, oracle, clip, monkeypatch
 ):

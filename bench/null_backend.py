@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from copy import copy
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from signrt.runtime.temporal.tables import StreamPlanner
 from signrt.runtime.text.ctc_search import BLANK
 
 PAUSE_FRAMES = 70
+PINNED_FRAMES = 256  # As many as two workers come to use with a real scheduler.
 
 
 def run_model_alone(backend: Backend, clips: Sequence[Pixels]) -> None:
@@ -72,6 +74,7 @@ class NullBackend:
         probabilities = 0.7 * np.eye(classes)[labels] + 0.3 * random.dirichlet([0.3] * classes, len(labels))
         self._probabilities = probabilities.astype(np.float32)
         self._frames = 0
+        self._places = cycle(np.empty((PINNED_FRAMES, *info.frame_shape), np.uint8))
 
     def new_stream_state(self) -> "NullBackend":
         """The back end itself, since it remembers nothing about any one sequence."""
@@ -82,8 +85,10 @@ class NullBackend:
         return copy(self)
 
     def pin(self, frames: list[Pixels]) -> list[Pixels]:
-        """Copy the frames, as the workers do for a GPU."""
-        return [frame.copy() for frame in frames]
+        """Copy the frames to memory that is reused, as the workers do for a GPU. Nothing reads the copies."""
+        for frame, place in zip(frames, self._places, strict=False):
+            place[...] = frame
+        return frames
 
     def submit(self, chunk: Chunk) -> Callable[[], Scores]:
         """Take a chunk. The function returned gives made-up scores: [outputs, classes] and [outputs, cells]."""

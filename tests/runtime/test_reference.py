@@ -85,11 +85,14 @@ def test_window_mode(window, published, hand, expected):
         )
 
 
-def test_tensorrt_back_end_under_simulation(
-    simulate, signrt, published, hand, expected, tmp_path, monkeypatch
-):
-    # Known answers in every shape take minutes at this size, and the test of `hello` below runs them.
+@pytest.fixture
+def _no_known_answers(monkeypatch):
+    """In every shape of a simulated GPU they take minutes at this size. Other tests run them on a tiny model."""
     monkeypatch.setattr("signrt.runtime.backends.choice.check_backend", lambda *arguments: [])
+
+
+@pytest.mark.usefixtures("_no_known_answers")
+def test_tensorrt_back_end_under_simulation(simulate, signrt, published, hand, expected, tmp_path):
     simulation = simulate(seed=7)
     signrt(
         "build", "-m", prepare(published("v1-34")).bundle().folder, "--target", "sm75", "-o", tmp_path
@@ -139,6 +142,7 @@ def test_hello(signrt, published, reference):
     )
 
 
+@pytest.mark.usefixtures("_no_known_answers")
 def test_hello_on_the_simulated_gpu(simulate, signrt, published, reference):
     driver = simulate().driver
     outcome = signrt(

@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import logging
 import os
@@ -24,6 +25,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# PyTorch's exporter keeps millions of objects, which the collector would otherwise walk over and over.
+gc.set_threshold(100_000)
 
 
 # A test is slow if it needs a full-size model, Keras, the real compiler, a browser, an RTSP server or MediaPipe.
@@ -193,6 +196,12 @@ def simulate(monkeypatch, tmp_path):
         return simulation
 
     return install
+
+
+@pytest.fixture
+def no_known_answers(monkeypatch):
+    """Skips the check that opens a back end. It tries every shape of a simulated GPU, which takes most of a test."""
+    monkeypatch.setattr("signrt.runtime.backends.choice.check_backend", lambda *arguments: [])
 
 
 @pytest.fixture(scope="session")

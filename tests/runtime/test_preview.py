@@ -63,6 +63,7 @@ def test_a_preview_on_the_cpu(tiny_checkpoint, clip, generation, backend, window
 @pytest.mark.slow
 @pytest.mark.parametrize("backend", ["tensorrt", "torch"])
 @pytest.mark.parametrize("generation", GENERATIONS)
+@pytest.mark.usefixtures("no_known_answers")
 def test_a_preview_on_the_simulated_gpu(simulate, monkeypatch, tiny_checkpoint, clip, generation, backend):
     model = prepare(tiny_checkpoint(generation))
     model.bundle()

@@ -47,8 +47,9 @@ def test_fp32_graphs(name, published, reference, expected):
         assert_close(recognizer.transcribe(reference / "hand.mkv", KEEP).probabilities, expected[name], 1e-3)
 
 
-@every_model
+@pytest.mark.parametrize("name", ["v1-34", "v2-medium", "reader"])
 def test_fp16_graphs(name, published, hand, expected):
+    """The other models differ from these only in depth. The next test runs them all in half precision."""
     ort = import_onnxruntime(BackendConfig(None, "fp32"))
     backend = OnnxRuntimeBackend(ort, prepare(published(name)).bundle("fp16"), BackendConfig(None, "fp16"))
     with Recognizer(OpenedBackend("onnxruntime", "fp16", backend)) as recognizer:
@@ -85,13 +86,7 @@ def test_window_mode(window, published, hand, expected):
         )
 
 
-@pytest.fixture
-def _no_known_answers(monkeypatch):
-    """In every shape of a simulated GPU they take minutes at this size. Other tests run them on a tiny model."""
-    monkeypatch.setattr("signrt.runtime.backends.choice.check_backend", lambda *arguments: [])
-
-
-@pytest.mark.usefixtures("_no_known_answers")
+@pytest.mark.usefixtures("no_known_answers")
 def test_tensorrt_back_end_under_simulation(simulate, signrt, published, hand, expected, tmp_path):
     simulation = simulate(seed=7)
     signrt(
@@ -142,7 +137,7 @@ def test_hello(signrt, published, reference):
     )
 
 
-@pytest.mark.usefixtures("_no_known_answers")
+@pytest.mark.usefixtures("no_known_answers")
 def test_hello_on_the_simulated_gpu(simulate, signrt, published, reference):
     driver = simulate().driver
     outcome = signrt(

@@ -109,6 +109,7 @@ def rewrite_sidecar(engine, **changes):
         (lambda engine: rewrite_sidecar(engine, **{"the shapes": "1"}), "the shapes changed"),
     ],
 )
+@pytest.mark.usefixtures("no_known_answers")
 def test_a_stale_engine_is_rebuilt_with_the_reason(spoil, reason, simulate, bundle, caplog):
     simulation = simulate()
     Recognizer(bundle).close()
@@ -119,6 +120,7 @@ def test_a_stale_engine_is_rebuilt_with_the_reason(spoil, reason, simulate, bund
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_known_answers")
 def test_engines_follow_the_version_and_the_gpu(simulate, bundle, caplog):
     machines = [
         ({}, len(SHAPES)),
@@ -137,6 +139,7 @@ def test_engines_follow_the_version_and_the_gpu(simulate, bundle, caplog):
     assert "TensorRT changed from TensorRT-RTX 1.7.0 to TensorRT-RTX 1.8.0" in caplog.text
 
 
+@pytest.mark.usefixtures("no_known_answers")
 def test_a_portable_engine_is_used_where_it_runs(simulate, signrt, bundle):
     simulation = simulate(capability=86)
     signrt("build", "-m", bundle, "--target", "sm80plus").succeeded()
@@ -145,6 +148,7 @@ def test_a_portable_engine_is_used_where_it_runs(simulate, signrt, bundle):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_known_answers")
 def test_an_engine_that_tensorrt_refuses_is_rebuilt(simulate, bundle, caplog):
     simulate(rtx=False)
     Recognizer(bundle).close()
@@ -155,6 +159,7 @@ def test_an_engine_that_tensorrt_refuses_is_rebuilt(simulate, bundle, caplog):
     assert caplog.text.count("TensorRT refused") == len(SHAPES)
 
 
+@pytest.mark.usefixtures("no_known_answers")
 def test_a_read_only_bundle_keeps_its_engines_in_the_cache(simulate, bundle, monkeypatch, tmp_path):
     simulate()
     monkeypatch.setenv("SIGNRT_CACHE", str(tmp_path / "cache"))

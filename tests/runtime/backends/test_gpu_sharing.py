@@ -21,6 +21,8 @@ from tests.simulation import torch_cuda
 
 HALF = 1e-2
 
+pytestmark = pytest.mark.usefixtures("no_known_answers")
+
 
 @pytest.fixture
 def no_collector():

@@ -18,6 +18,8 @@ from cuda.bindings.driver import CUresult
 
 HALF = 1e-2
 
+pytestmark = pytest.mark.usefixtures("no_known_answers")
+
 
 def test_any_mix_of_pinned_and_plain_frames_gives_the_same_scores(simulate, bundle, clip):
     simulate(seed=9)

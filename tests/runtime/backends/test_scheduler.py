@@ -68,6 +68,7 @@ def test_removing_any_one_wait_is_caught(simulate, bundle, workload):
         )
 
 
+@pytest.mark.usefixtures("no_known_answers")
 def test_frames_cost_no_gpu_memory_no_enqueue_and_one_wait_a_chunk(simulate, bundle, clip):
     simulation = simulate()
     with Recognizer(bundle) as recognizer:
@@ -83,6 +84,7 @@ def test_frames_cost_no_gpu_memory_no_enqueue_and_one_wait_a_chunk(simulate, bun
         assert calls["cuGraphLaunch"] == 3 + (9 + 1) + 12 + (2 + 3)
 
 
+@pytest.mark.usefixtures("no_known_answers")
 def test_streams_on_many_threads_keep_their_own_state(simulate, bundle, oracle, clip):
     driver = simulate(seed=11).driver
     with Recognizer(bundle) as recognizer:
@@ -100,6 +102,7 @@ def test_streams_on_many_threads_keep_their_own_state(simulate, bundle, oracle, 
     assert driver.leaks() == 0
 
 
+@pytest.mark.usefixtures("no_known_answers")
 def test_an_abandoned_transcription_harms_nothing(simulate, bundle, workload):
     driver = simulate(seed=1).driver
     (clips, expected) = workload
@@ -111,6 +114,7 @@ def test_an_abandoned_transcription_harms_nothing(simulate, bundle, workload):
 
 
 @pytest.mark.parametrize("precision", ["fp16", "fp32"])
+@pytest.mark.usefixtures("no_known_answers")
 def test_window_mode(precision, simulate, bundle, oracle, clip):
     simulate(seed=8)
     with Recognizer(bundle, window=9, precision=precision) as recognizer:
@@ -132,6 +136,7 @@ def test_the_torch_back_end_runs_on_the_same_scheduler(
 
 @pytest.mark.parametrize(("backend", "rtx"), [("tensorrt", True), ("tensorrt", False), ("torch", True)])
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_known_answers")
 def test_the_second_generation_runs(backend, rtx, simulate, monkeypatch, tiny_checkpoint, clip):
     driver = simulate(seed=6, rtx=rtx).driver
     if backend == "torch":  # The exporter must not believe that PyTorch has CUDA.
@@ -185,12 +190,14 @@ def test_running_out_of_gpu_memory_says_what_to_lower(simulate, signrt, bundle, 
     signrt("transcribe", video, "-m", bundle, "--backend", "tensorrt").refused("OUT_OF_MEMORY", "lower")
 
 
+@pytest.mark.usefixtures("no_known_answers")
 def test_an_engine_that_cannot_be_captured_still_runs(simulate, bundle, workload, caplog):
     simulate().faults.add("is_stream_capturable")
     check_workload(bundle, workload)
     assert "cannot capture" in caplog.text
 
 
+@pytest.mark.usefixtures("no_known_answers")
 def test_the_environment_names_the_library_the_gpu_and_each_engine(simulate, bundle, monkeypatch, tmp_path):
     simulate(capability=89)
     (tmp_path / "release").write_text("580.65.06\n")

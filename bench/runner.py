@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from importlib import import_module
 
 from signrt.bench.options import BenchOptions
@@ -75,7 +75,7 @@ def run_suites(model: Prepared, suites: Sequence[str], options: BenchOptions) ->
     if "models" in suites and session.has_baseline:
         notes.append(MODELS_NOTE)
     return Report(
-        created=datetime.now(timezone.utc).isoformat(timespec="seconds"),
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
         machine=describe_machine(session.gpu),
         versions=describe_versions(),
         protocol=protocol,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import cycle, islice
 from time import perf_counter
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +38,6 @@ if TYPE_CHECKING:
     from signrt.export.models.mict_ranet.reference import Reference
 
 log = logging.getLogger(__name__)
-Key = TypeVar("Key", bound=Hashable)
 # Evenly spaced quantiles of the lengths of the author's 2,583 test clips. A sample takes a short one and the median.
 CLIP_LENGTHS = (5, 8, 10, 11, 13, 15, 16, 18, 20, 22, 23, 26, 28, 30, 34, 38, 42, 49, 60, 84)
 SAMPLED_CLIPS = (1, 9)
@@ -312,7 +311,7 @@ class BenchSession(ExitStack):
             loaded.recognizer.transcribe(self.frames(WARM_UP_FRAMES))
         return contenders
 
-    def take_turns(
+    def take_turns[Key: Hashable](
         self, tasks: Iterable[Callable[[], Mapping[Key, float]]], budget: float, in_this_process: bool = True
     ) -> dict[Key, list[float]]:
         """Run each task once a round, so that a slow spell of the machine falls on all of them.

@@ -1,10 +1,10 @@
 # signrt's server. docs/deployment.md says how to build and run it. The last stage, `cpu`, is the default.
 
-FROM python:3.12-slim AS wheel
+FROM python:3.14-slim AS wheel
 COPY . /src
 RUN python -m pip install --no-cache-dir build && python -m build --outdir /wheels /src
 
-FROM python:3.12-slim AS base
+FROM python:3.14-slim AS base
 COPY --from=wheel /wheels /wheels
 # Any user may write the cache, since some platforms choose the user themselves.
 RUN python -m venv /opt/signrt && install -d -m 1777 /var/cache/signrt

@@ -4,11 +4,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 from signrt.runtime.errors import SignrtError
-
-T = TypeVar("T")
 
 
 class Cancelled(SignrtError):
@@ -23,7 +20,7 @@ class Cancellation:
         self._is_cancelled = False
         self._interrupt: Callable[[], object] | None = None
 
-    def run(self, function: Callable[..., T], *arguments: object) -> T:
+    def run[T](self, function: Callable[..., T], *arguments: object) -> T:
         """Return `function(*arguments)`, called on this thread. After `cancel`, it soon raises Cancelled."""
         earlier = _current.set(self)
         try:

@@ -1,7 +1,7 @@
 """What Recognizer and Classifier share: a model on a back end, and its lifetime."""
 
 import os
-from typing import ClassVar, TypeVar
+from typing import ClassVar, Self
 
 from signrt.runtime.backends.choice import OpenedBackend, choose_backend
 from signrt.runtime.backends.contract import Model
@@ -12,7 +12,6 @@ from signrt.runtime.model.families import find_family
 from signrt.runtime.model.family import Family
 
 ModelSource = str | os.PathLike[str] | Model | OpenedBackend
-Self = TypeVar("Self", bound="LoadedModel")
 
 
 class LoadedModel:
@@ -98,7 +97,7 @@ class LoadedModel:
             self._is_open = False
             self._backend.close()
 
-    def __enter__(self: Self) -> Self:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:

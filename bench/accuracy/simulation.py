@@ -75,7 +75,7 @@ def _letter(random: np.random.Generator, true: int) -> list[dict[int, float]]:
 def _gap(random: np.random.Generator) -> list[dict[int, float]]:
     """The 3 to 6 frames between two letters."""
     frames = [{BLANK: 1.0} for _ in range(random.integers(3, 7))]
-    stray = random.choice(LETTERS)
+    stray = int(random.choice(LETTERS))
     fate = random.random()
     if fate < INSERTIONS:
         frames[1] = _shared(stray, {BLANK: _kept(random)})

@@ -1,13 +1,11 @@
 """Reads signrt's own JSON formats into typed objects, with errors that name the file and the field."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
 from signrt.runtime.errors import InputError
-
-T = TypeVar("T")
 
 
 class NewerFormatError(InputError):
@@ -50,7 +48,7 @@ class FileFormat:
             )
         return header.version
 
-    def convert(self, document: object, schema: type[T], file: str) -> T:
+    def convert[T](self, document: object, schema: type[T], file: str) -> T:
         """Parsed JSON as an instance of `schema`, which is a dataclass or a msgspec Struct."""
         try:
             return msgspec.convert(document, schema)

@@ -33,11 +33,8 @@ def folder_size(folder: Path) -> int:
 
 def file_sha256(path: Path) -> str:
     """A file's hash in hexadecimal."""
-    digest = hashlib.sha256()
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def real_path(path: Path) -> Path:

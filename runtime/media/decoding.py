@@ -3,11 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any
 
 import av
 
-Packet: TypeAlias = "av.Packet[Any]"  # Only the type stubs make it generic.
+type Packet = av.Packet[Any]  # Only the type stubs make it generic.
 
 MAX_THREADS = 16  # The most that FFmpeg chooses by itself. Each holds one packet back.
 MAX_DELAY = 4 * MAX_THREADS  # Packets by which threads and reordering can delay a frame, with room to spare.

@@ -2,7 +2,7 @@
 
 import sys
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol
 
 import cv2
 import numpy as np
@@ -27,7 +27,7 @@ class Tensor(Protocol):
         """The same memory as an array."""
 
 
-Picture: TypeAlias = "Pixels | Tensor | Image.Image | av.VideoFrame"
+type Picture = Pixels | Tensor | Image.Image | av.VideoFrame
 
 
 def _is_instance(given: object, module: str, name: str) -> bool:

@@ -15,7 +15,7 @@ from signrt.runtime.arrays import Pixels
 from signrt.runtime.errors import InputError
 from signrt.runtime.media.frames import Frame
 from signrt.runtime.media.playback import paced
-from signrt.runtime.media.video import DURATION_SLACK, LENIENT, read_container
+from signrt.runtime.media.video import DURATION_SLACK, read_container
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +112,7 @@ class NetworkStream:
         timeouts = (self._patience.to_open, self._patience.to_read)
         try:
             container: InputContainer = av.open(
-                self._url, "r", options={"rtsp_transport": "tcp"}, timeout=timeouts, **LENIENT
+                self._url, "r", options={"rtsp_transport": "tcp"}, timeout=timeouts
             )
         except av.FFmpegError as error:  # Its own text holds the whole URL.
             reason = "it does not answer" if isinstance(error, av.ExitError) else error.strerror

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +36,6 @@ from signrt.runtime.media.recording import (
 from signrt.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 Input = (
     str | os.PathLike[str] | Encoded | HeldVideo | Iterable[Picture] | Tensor | Source | Callable[[], Source]
 )
@@ -166,19 +165,19 @@ def _held_frames(given: Any, settings: Settings) -> Iterator[Frame]:
     yield from at_most(settings.fps, frames) if is_stamped else frames
 
 
-def _stamped(pictures: Iterable[T], settings: Settings) -> Iterator[tuple[float, T]]:
+def _stamped[T](pictures: Iterable[T], settings: Settings) -> Iterator[tuple[float, T]]:
     """Keeps the pictures whose own times are from the settings' start to their end."""
     clock = Clock(settings.frame_period, keeps_stamps=True)
     return _covered(((clock.advance(own_time(picture)), picture) for picture in pictures), settings)
 
 
-def _timed(pictures: Iterable[T], settings: Settings) -> Iterator[tuple[float, T]]:
+def _timed[T](pictures: Iterable[T], settings: Settings) -> Iterator[tuple[float, T]]:
     """Gives times to pictures that have none, and keeps those from the settings' start to their end."""
     timed = ((index * settings.frame_period, picture) for index, picture in enumerate(pictures))
     return _covered(timed, settings)
 
 
-def _covered(timed: Iterable[tuple[float, T]], settings: Settings) -> Iterator[tuple[float, T]]:
+def _covered[T](timed: Iterable[tuple[float, T]], settings: Settings) -> Iterator[tuple[float, T]]:
     for time, picture in timed:
         if settings.covers(time):
             yield time, picture

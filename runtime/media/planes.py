@@ -92,7 +92,7 @@ def _square_to_stored(box: Box, width: int, height: int, size: int, orientation:
 
 def _sampled(plane: VideoPlane, to_stored: Matrix, size: int) -> Pixels:
     """Plain bilinear samples, without anti-aliasing, as the model was trained on."""
-    stored = np.frombuffer(plane, np.uint8)  # type: ignore[call-overload]  # A plane is a buffer.
+    stored = np.frombuffer(plane, np.uint8)
     pixels = stored.reshape(plane.height, plane.line_size)[:, : plane.width]
     to_plane = to_stored * [[plane.width], [plane.height]]
     to_plane[:, 2] -= 0.5  # OpenCV counts from the centre of the first pixel.

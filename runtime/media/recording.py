@@ -6,7 +6,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from signrt.runtime.errors import InputError
 from signrt.runtime.files.schema import FileFormat
@@ -25,7 +25,6 @@ EDITS_NAME = "edits.jsonl"
 BEFORE_FIRST_FRAME = -0.001  # Seconds.
 
 Action = Literal[Key, "finish", "pause"]
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -136,7 +135,7 @@ def _keys_of_transcript(path: Path) -> tuple[Edit, ...]:
     return tuple(edits)
 
 
-def _read_lines(path: Path, schema: type[T]) -> list[T]:
+def _read_lines[T](path: Path, schema: type[T]) -> list[T]:
     lines = read_text(path).split("\n")
     records = []
     for number, line in enumerate(lines, 1):

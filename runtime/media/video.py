@@ -26,8 +26,6 @@ DURATION_SLACK = 0.25  # Seconds by which a whole file may fall short of the len
 # These formats index their frames. In others the timestamps may start again, so only reading on can tell the time.
 SEEKABLE_FORMATS = {"mov", "matroska"}
 SEEK_MARGIN = 1.0  # Seconds. A key frame is indexed by when it is decoded, which may be before it is shown.
-# Before 19, which Python 3.10 cannot have, PyAV fails on tags that are not UTF-8 unless told otherwise.
-LENIENT: dict[str, Any] = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 def open_video(path: Path | HeldVideo) -> InputContainer:
@@ -37,7 +35,7 @@ def open_video(path: Path | HeldVideo) -> InputContainer:
     options = {"protocol_whitelist": "none" if is_held else "file", "max_pixels": str(MAX_PIXELS)}
     file: Any = path.reader() if isinstance(path, HeldVideo) else str(path.absolute())
     try:
-        container: InputContainer = av.open(file, "r", options=options, **LENIENT)
+        container: InputContainer = av.open(file, "r", options=options)
     except av.FFmpegError as error:
         raise InputError(
             f"{path} is not a video that can be read, or is cut short: {error.strerror}."

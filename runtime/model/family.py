@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from signrt.runtime.arrays import Pixels, Shape, Values
 from signrt.runtime.errors import InputError, OptionError
@@ -16,7 +16,6 @@ from signrt.runtime.temporal.schedules import Schedule
 from signrt.runtime.temporal.tables import ChunkLayout, sliding_layout, stream_layout
 from signrt.runtime.temporal.window import WindowPlanner, check_window
 
-Kind = TypeVar("Kind", bound="Family")
 # One frame for live use, and then steps so close that clips of a few seconds, read one at a time, waste
 # under 15% of their rows on padding. Each size costs an engine, with its own copy of the weights.
 FIXED_CHUNK_SIZES = (1, 12, 16, 24, 32, 40, 48)
@@ -42,7 +41,7 @@ class Family(ABC):
     live_settings: Settings = field(default=Settings(fps=15))
     setting_names: tuple[str, ...] = ("crop", "mirror")
 
-    def require(self, kind: type[Kind]) -> Kind:
+    def require[Kind: Family](self, kind: type[Kind]) -> Kind:
         """This family, if it is of that kind. Otherwise an InputError says how to run it."""
         if not isinstance(self, kind):
             raise InputError(self.how_to_run)

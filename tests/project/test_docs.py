@@ -2,7 +2,7 @@
 
 import json
 import re
-import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -83,10 +83,7 @@ def table_rows(heading):
     return [line for line in section.splitlines() if re.match(r"\| [\d`]", line)]
 
 
-@pytest.mark.skipif(sys.version_info < (3, 11), reason="needs tomllib")
 def test_the_layers_are_those_that_import_linter_holds():
-    import tomllib
-
     contracts = tomllib.loads(read("pyproject.toml"))["tool"]["importlinter"]["contracts"]
     packages, runtime = (contract["layers"] for contract in contracts if contract["type"] == "layers")
     expected = [[f"{package.removeprefix('signrt.')}/"] for package in packages]

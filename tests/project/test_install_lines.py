@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,7 +16,9 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LINUX = "x86_64-manylinux_2_35"
 WINDOWS = "x86_64-pc-windows-msvc"
-JETSON = "aarch64-manylinux_2_35"
+JETSON = "aarch64-manylinux_2_39"
+PYTHON = (ROOT / ".python-version").read_text().strip()
+ANY_PYTHON = "--ignore-requires-python"
 FEATURES = "export,keras,live,bench"  # The docs let these be added to any line.
 # NVIDIA publishes these as small source packages that only name their dependencies.
 SOURCE_ONLY = ("tensorrt", "tensorrt-cu12", "tensorrt-cu13", "tensorrt-rtx-cu12", "tensorrt-rtx-cu13")
@@ -41,11 +42,10 @@ def documented_lines():
 
 def machines_for(line):
     if line.startswith("mediapipe"):  # It has its own environment, because it stops at Python 3.12.
-        return [(LINUX, "3.10"), (WINDOWS, "3.12")]
-    machines = [(system, python) for system in (LINUX, WINDOWS) for python in ("3.10", "3.13")]
-    if "cuda-bindings" in line:
-        machines.append((JETSON, "3.10"))
-    return machines
+        return [(LINUX, "3.12"), (WINDOWS, "3.12")]
+    if line.startswith(ANY_PYTHON):
+        return [(JETSON, "3.12")]
+    return [(LINUX, PYTHON), (WINDOWS, PYTHON)]
 
 
 def cases():
@@ -59,7 +59,9 @@ def resolve(scratch):
     """Gives the packages, by name, that a line would install on a machine."""
     project = scratch / "install-lines"
     project.mkdir()
-    shutil.copy(ROOT / "pyproject.toml", project)
+    # uv has no option to ignore the version that we require, as Jetson's line has pip do.
+    metadata = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
+    (project / "pyproject.toml").write_text(re.sub(r"requires-python = .*", "", metadata), encoding="utf-8")
     (project / "left-out.txt").write_text("\n".join(LEFT_OUT))
 
     def packages(line, system, python):
@@ -68,7 +70,8 @@ def resolve(scratch):
         command += ["--no-header", "--annotation-style", "line", "--no-emit-package", "signrt"]
         command += ["--excludes", "left-out.txt", "--only-binary", ":all:"]
         command += [f"--no-binary={name}" for name in ("signrt", *SOURCE_ONLY)]
-        outcome = run_process(*command, input="\n".join(shlex.split(line)), cwd=project).succeeded()
+        requirements = shlex.split(line.removeprefix(ANY_PYTHON))
+        outcome = run_process(*command, input="\n".join(requirements), cwd=project).succeeded()
         assert "does not have an extra" not in outcome.err
         pins = re.findall(r"^(\S+)==(\S+)(?: +# via (.*))?", outcome.out, re.MULTILINE)
         return {name: Package(version, needed_by.split(", ")) for name, version, needed_by in pins}
@@ -114,7 +117,7 @@ def test_a_line_resolves_without_clashes(line, system, python, resolve):
 
 @pytest.mark.slow
 def test_the_docs_say_how_to_get_cuda_for_torch_on_windows(resolve):
-    packages = resolve('".[all]"', WINDOWS, "3.13")
+    packages = resolve('".[all]"', WINDOWS, PYTHON)
     assert not any("torch" in packages[name].needed_by for name in cuda_versions(packages))
     for page in ("README.md", "docs/install.md"):
         paragraphs = (ROOT / page).read_text(encoding="utf-8").split("\n\n")

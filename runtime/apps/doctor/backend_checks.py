@@ -2,7 +2,6 @@
 
 import importlib.util
 import shlex
-import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -119,9 +118,6 @@ def _check_onnxruntime(spec: BackendSpec, gpu: Gpu | None, bundle: Bundle | None
     finding = _probe(spec, gpu, reinstall)
     if finding.status == "ok":
         yield finding
-    elif extra == "cu13" and sys.version_info[:2] == (3, 10):
-        detail = "Its CUDA 13 build needs Python 3.11. TensorRT and PyTorch can still use the GPU."
-        yield Finding(finding.subject, "absent", detail, "Use Python 3.11 or later.")
     elif installed_versions("onnxruntime-gpu") and not installed_versions("nvidia-cudnn.*"):
         detail = f"cuDNN is not installed. {finding.detail}"
         yield Finding(finding.subject, "problem", detail, install_advice(extra))

@@ -7,10 +7,9 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from statistics import median
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-T = TypeVar("T")
 SLOWDOWN = 2.0  # A frame takes about this many times as long beside a preview, as they share the processor.
 MAX_LOAD = 0.4  # The share of the time that frames may take alone. Slowed by a preview, they still keep up.
 MIN_IDLE = 0.1  # Of a period. A frame that comes sooner than this after the last reply was already waiting.
@@ -100,7 +99,7 @@ class SpareTime:
         """Whether a preview has been running at any moment since `time`."""
         return self._busy_until > time
 
-    def submit(self, work: Callable[[], T]) -> Future[T]:
+    def submit[T](self, work: Callable[[], T]) -> Future[T]:
         """Call `work` on the preview thread, after the work that was submitted before it."""
 
         def run() -> T:

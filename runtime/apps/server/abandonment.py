@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from starlette.requests import ClientDisconnect, Request
 
@@ -10,15 +10,13 @@ from signrt.runtime.apps.server.places import Place
 from signrt.runtime.apps.server.service import Service
 from signrt.runtime.cancellation import Cancellation
 
-T = TypeVar("T")
 
-
-async def while_held(place: Place, work: Awaitable[T]) -> T:
+async def while_held[T](place: Place, work: Awaitable[T]) -> T:
     """The result of `work`, or the Refusal that tells `place` to leave, whichever comes first."""
     return await _unless(place.give_way(), work)
 
 
-async def run_while_wanted(
+async def run_while_wanted[T](
     service: Service, request: Request, place: Place, function: Callable[..., T], *arguments: object
 ) -> T:
     """Like `Service.run`, for a request whose whole body has been read.
@@ -43,7 +41,7 @@ async def _client_leaves(request: Request) -> NoReturn:
     raise ClientDisconnect
 
 
-async def _unless(failure: Awaitable[NoReturn], work: Awaitable[T]) -> T:
+async def _unless[T](failure: Awaitable[NoReturn], work: Awaitable[T]) -> T:
     """The result of `work`, unless `failure` raises first. Whichever is left is cancelled."""
     working = asyncio.ensure_future(work)
     failing: asyncio.Future[T] = asyncio.ensure_future(failure)

@@ -41,7 +41,7 @@ SERVICE_RESTART = 1012
 LAST_CALL_SECONDS = 1.0  # How long a draining server listens for the messages that are on their way.
 LAST_CALL_BYTES = 32_000_000  # This is more than a network buffers, and bounds what a fast sender can queue.
 THUMBNAIL_SIDE = 640
-CLIENT_GONE = (WebSocketDisconnect, OSError, RuntimeError, asyncio.TimeoutError)
+CLIENT_GONE = (WebSocketDisconnect, OSError, RuntimeError)
 
 
 class Connection:

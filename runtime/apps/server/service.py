@@ -5,7 +5,6 @@ import secrets
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager
-from typing import TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.requests import HTTPConnection
@@ -18,7 +17,6 @@ from signrt.runtime.apps.server.places import Place, Places
 from signrt.runtime.apps.server.refusal import Refusal
 from signrt.runtime.model.families import find_family
 
-T = TypeVar("T")
 FRAME_BUCKETS = (0.001, 0.002, 0.004, 0.008, 0.016, 0.033, 0.066, 0.125, 0.25, 0.5, 1)
 UPLOAD_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
 
@@ -84,7 +82,7 @@ class Service:
             registry=registry,
         )
 
-    async def run(self, function: Callable[..., T], *arguments: object) -> T:
+    async def run[T](self, function: Callable[..., T], *arguments: object) -> T:
         """Call `function(*arguments)` on another thread, so that it may block, and return its result."""
         return await asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
 

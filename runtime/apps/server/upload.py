@@ -21,7 +21,7 @@ from signrt.runtime.media.bursts import video_bursts
 from signrt.runtime.media.frames import Frame, Source, at_most
 from signrt.runtime.media.framing import framing_of_bursts
 from signrt.runtime.media.pictures import decode_picture
-from signrt.runtime.media.video import LENIENT, read_container, video_stream
+from signrt.runtime.media.video import read_container, video_stream
 from signrt.runtime.preprocess.crop import Framing
 from signrt.runtime.settings import Box, Settings
 
@@ -46,7 +46,7 @@ async def receive_clip(service: Service, request: Request) -> bytes:
 
     try:
         await asyncio.wait_for(read(), limits.idle_seconds)
-    except asyncio.TimeoutError:
+    except TimeoutError:
         raise Refusal(
             "idle", 408, f"The upload must arrive within {limits.idle_seconds:g} seconds."
         ) from None
@@ -92,7 +92,7 @@ def _open(content: bytes, limits: Limits) -> InputContainer:
     options = {"format_whitelist": CONTAINERS, "protocol_whitelist": NO_PROTOCOL}
     options["max_pixels"] = str(limits.picture_pixels)
     try:
-        container: InputContainer = av.open(io.BytesIO(content), "r", options=options, **LENIENT)
+        container: InputContainer = av.open(io.BytesIO(content), "r", options=options)
     except (av.FFmpegError, OSError, ValueError):
         raise InputError("The body must be an MP4, MOV, WebM, MKV, AVI, GIF or MPEG-TS video.") from None
     with ExitStack() as if_refused:

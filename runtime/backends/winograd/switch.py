@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Mapping
 from copy import copy
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol, Self
 
 from signrt.runtime.arrays import Values
 from signrt.runtime.backends.contract import Backend, BackendConfig, Chunk
@@ -22,9 +22,6 @@ FRAMES_BEFORE_BUILDING = 128
 # Each run reads all of the large weights, which fewer rows than this do not repay.
 LEAST_ROWS = 4
 
-Self = TypeVar("Self", bound="RewritableBackend")
-Rewritable = TypeVar("Rewritable", bound="RewritableBackend")
-
 
 class RewritableBackend(Backend, Protocol):
     """A back end that can run a rewritten backbone.
@@ -35,14 +32,14 @@ class RewritableBackend(Backend, Protocol):
 
     winograd: "WinogradSwitch[Any]"
 
-    def with_backbone(self: Self, graph: bytes, weights: Mapping[str, Values]) -> Self:
+    def with_backbone(self, graph: bytes, weights: Mapping[str, Values]) -> Self:
         """A twin that runs every chunk on this ONNX graph, with `weights` as further inputs.
 
         The graph has the bundle's inputs and outputs, so either twin can go on from the other's state.
         """
 
 
-class WinogradSwitch(Generic[Rewritable]):
+class WinogradSwitch[Rewritable: RewritableBackend]:
     """Builds a back end's Winograd twin once files have brought enough work. Any thread may use it.
 
     Only full chunks count as work, so live frames and previews never start the build.

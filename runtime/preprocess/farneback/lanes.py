@@ -7,7 +7,7 @@ A comparison gives a *mask*: an integer with one bit for each lane, so `&` and `
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 from llvmlite import ir
@@ -19,11 +19,10 @@ from numpy.typing import DTypeLike, NDArray
 WIDTH = 16
 # Multiplications and additions may fuse, but nothing is reordered, so results hardly depend on the processor.
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
-Lanes: TypeAlias = Any
-Function = TypeVar("Function", bound=Callable[..., Any])
+type Lanes = Any
 
 
-def helper(function: Function) -> Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function into its callers."""
     return cast(Function, njit(**OPTIONS, forceinline=True)(function))
 

@@ -10,7 +10,6 @@ from types import SimpleNamespace
 import pytest
 
 from signrt.runtime import Recognizer
-from signrt.runtime.apps.doctor import backend_checks
 from signrt.runtime.backends.registry import BACKENDS, DeviceSupport
 from signrt.runtime.errors import BackendError
 
@@ -124,23 +123,12 @@ def test_a_registered_back_end_that_needs_a_gpu(no_gpu, monkeypatch, doctor):
 
 
 @pytest.mark.parametrize(("cuda_version", "extra"), [(13000, "cu13"), (12040, "cu12")])
-def test_missing_cudnn(cuda_version, extra, no_cuda_provider, simulate, install, monkeypatch, doctor):
+def test_missing_cudnn(cuda_version, extra, no_cuda_provider, simulate, install, doctor):
     simulate(cuda_version=cuda_version)
     install("onnxruntime-gpu")
-    monkeypatch.setattr(backend_checks, "sys", SimpleNamespace(version_info=(3, 11, 0)))
     finding = doctor()["ONNX Runtime, CUDA"]
     assert "cuDNN is not installed" in finding.detail
     assert finding.fix.endswith(f'pip install ".[{extra}]"')
-
-
-def test_python_3_10_has_no_onnx_runtime_for_cuda_13(
-    no_cuda_provider, simulate, install, monkeypatch, doctor
-):
-    simulate()
-    install("onnxruntime", "tensorrt_rtx_cu13")
-    monkeypatch.setattr(backend_checks, "sys", SimpleNamespace(version_info=(3, 10, 0)))
-    finding = doctor()["ONNX Runtime, CUDA"]
-    assert (finding.status, finding.fix) == ("absent", "Use Python 3.11 or later.")
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def clip_priors(frames: Sequence[Pixels] | Pixels, info: ModelInfo, span: int = 
         motions.append(motions[-1] if is_still else scaled_flow(previous, current))
     reach = span // 2
     windows = (motions[max(index - reach, 0) : index + reach + 1] for index in range(len(motions)))
-    return np.stack([to_prior(np.stack(window).sum(0) / span, info.map_size) for window in windows])
+    return np.stack([to_prior(np.sum(window, 0) / np.float32(span), info.map_size) for window in windows])
 
 
 def half_size_grey(frame: Pixels) -> Pixels:

@@ -11,21 +11,11 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from signrt.export.models.mict_ranet.legacy_format import NUMPY_SCALAR, Ignored, read_legacy_checkpoint
 from signrt.export.models.mict_ranet.network import STAGES, Architecture, MiCTRANet
 from signrt.runtime.errors import InputError
 
 WRAPPER_KEYS = ("state_dict", "model_state_dict", "model")
-NUMPY_SCALAR = ("numpy.core.multiarray.scalar", "numpy._core.multiarray.scalar", "numpy.dtype")
-
-
-class Ignored:
-    """Stands in for NumPy's scalars, which training scripts save beside the weights."""
-
-    def __init__(self, *arguments: object) -> None:
-        pass
-
-    def __setstate__(self, state: object) -> None:
-        pass
 
 
 def load_model(path: Path) -> MiCTRANet:
@@ -80,6 +70,8 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
             warnings.simplefilter("ignore")
             if is_safetensors:
                 content = safetensors.torch.load_file(path)
+            elif not head.startswith(b"PK"):
+                content = read_legacy_checkpoint(path)
             else:
                 with torch.serialization.safe_globals([(Ignored, name) for name in NUMPY_SCALAR]):
                     content = torch.load(path, map_location="cpu", weights_only=True)

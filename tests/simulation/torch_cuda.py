@@ -72,6 +72,9 @@ def install(monkeypatch, driver):
 
     replaced = {
         "is_available": lambda: True,
+        # A CUDA build asks these two when it first reports cuDNN's version.
+        "device_count": lambda: 1,
+        "get_device_capability": lambda device=None: divmod(driver.capability, 10),
         "device": nullcontext,
         "stream": on_stream,
         "current_stream": lambda: current[-1],

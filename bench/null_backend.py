@@ -18,7 +18,7 @@ from signrt.runtime.temporal.tables import StreamPlanner
 from signrt.runtime.text.ctc_search import BLANK
 
 PAUSE_FRAMES = 70
-PINNED_FRAMES = 256  # As many as two workers come to use with a real scheduler.
+PINNED_FRAMES = 328  # As many as two workers come to use with a real scheduler.
 
 
 def run_model_alone(backend: Backend, clips: Sequence[Pixels]) -> None:

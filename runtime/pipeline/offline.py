@@ -52,7 +52,7 @@ class OfflinePipeline:
         # This is enough to keep the workers busy, and it bounds the full-size pictures in memory.
         self._batches_ahead = workers + 2
         self._workers = workers
-        self._batches_started = 0
+        self._frames_started = 0
 
     def run(
         self,
@@ -123,8 +123,8 @@ class OfflinePipeline:
                         yield state, previous, None
                     if not frames:
                         due = perf_counter() + MAX_BATCH_SECONDS
-                        # The first batches are small, so that even one short clip keeps every worker busy.
-                        wanted = min(1 + self._batches_started // self._workers, MAX_BATCH)
+                        # A batch is a small part of the work so far, so that one short clip keeps every worker busy.
+                        wanted = min(2 + self._frames_started // (2 * self._workers), MAX_BATCH)
                     frames.append(frame)
                     if len(frames) >= wanted or perf_counter() > due:
                         yield from self._hand_over(state, state.part, frames)
@@ -145,8 +145,8 @@ class OfflinePipeline:
         size = self._backend.info.input_size
         loaders = [partial(model_square, frame, clip.settings, size, clip.name) for frame in frames]
         batch = clip.workers.start(self._pool, loaders, [frame.time for frame in frames], self._pin)
+        self._frames_started += len(frames)
         frames.clear()
-        self._batches_started += 1
         return [(state, clip, batch)]
 
 

@@ -63,12 +63,13 @@ def test_a_long_clip_reuses_a_bounded_number_of_blocks(
 ):
     monkeypatch.setattr(pinned_frames, "MAX_BLOCKS", most_blocks)
     driver = simulate(seed=10).driver
-    frames = np.concatenate([clip, clip[::-1]] * 5)
+    frames = np.concatenate([clip, clip[::-1]] * 7)  # Without reuse, these would fill 78 blocks.
     with Recognizer(bundle, threads=1) as recognizer:
         driver.calls.clear()
         found = recognizer.transcribe(frames, KEEP).probabilities
     assert_close(found, oracle.probabilities(frames), HALF)
-    assert 0 < driver.calls["cuMemHostAlloc"] <= min(most_blocks, 32)
+    # Five chunks of 48 frames and four batches of 32 can be on their way at once, which is 46 blocks.
+    assert 0 < driver.calls["cuMemHostAlloc"] <= min(most_blocks, 46)
     assert driver.leaks() == 0
 
 

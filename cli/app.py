@@ -1,5 +1,6 @@
 """The `signrt` command."""
 
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -84,3 +85,6 @@ def main() -> None:
             run(sys.argv[1:])
     except KeyboardInterrupt:
         sys.exit(INTERRUPTED)
+    finally:
+        # Everything has been closed. Python's last collection would only walk Numba's and PyTorch's objects, slowly.
+        gc.freeze()

@@ -42,8 +42,8 @@ def test_segments_come_while_the_file_is_read_and_before_their_result(speller, c
     first = next(results)
     assert [segment for segment, _ in events] == list(first.segments)
     assert len(first.segments) == 5
-    # A word and its pause last 126 frames. Five chunks of 48 and five batches of 32 may have been read beyond them.
-    assert events[0][1] <= 126 + 5 * 48 + 5 * 32
+    # A word and its pause last 126 frames. Five chunks of 48 and four batches of 32 may have been read beyond them.
+    assert events[0][1] <= 126 + 5 * 48 + 4 * 32
     assert first.text == " ".join(segment.text for segment in first.segments)
     assert first.text.replace(" ", "") == first.spelling.replace(" ", "")
     assert [segment for segment, _ in events[5:]] == []

@@ -1,6 +1,7 @@
 import gc
 import importlib.util
 import logging
+import math
 import os
 import shutil
 import sys
@@ -73,6 +74,12 @@ def no_gpu(monkeypatch):
     """Makes any machine look as if it had no NVIDIA GPU."""
     monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
     monkeypatch.setattr("signrt.runtime.backends.cuda.driver.nvidia_hardware_present", lambda: False)
+
+
+@pytest.fixture
+def no_dropped_frames(monkeypatch):
+    """Lets a live source's frames wait for the reader, so that a busy machine reads what a fast one does."""
+    monkeypatch.setattr("signrt.runtime.media.capture.WAITING_FRAMES", math.inf)
 
 
 @pytest.fixture

@@ -185,7 +185,9 @@ def test_a_live_window_is_no_sign_once_the_hand_has_left_it(opened):
     assert [prediction.text for prediction in predictions[SPAN - 1 :]] == ["", "A", "A", "A", ""]
 
 
-def test_the_commands_say_that_no_hand_was_found(model_file, empty_room, signrt, clip, tmp_path):
+def test_the_commands_say_that_no_hand_was_found(
+    model_file, empty_room, signrt, clip, tmp_path, no_dropped_frames
+):
     video = write_video(tmp_path / "a.mkv", clip[:6], rate=15)
     model = ["-m", model_file(126), "--backend", "torch"]
     signrt("webcam", *model, "--source", video, "--headless").refused("--keypoints")

@@ -29,17 +29,19 @@ def sign(interpreter, frames):
     return [interpreter.push(frame, index / 15) for index, frame in enumerate(frames, start)]
 
 
-@pytest.mark.slow
-def test_headless_text_grows_to_hello(signrt, published, reference, tmp_path):
-    """Played slowly, so that no machine drops a frame."""
-    slow = write_video(tmp_path / "hello.mkv", read_frames(reference / "hello.mp4"), rate=3)
-    out = signrt("webcam", "--source", slow, "--headless", "-m", published("reader")).succeeded().out
+def test_headless_text_grows_to_hello(signrt, published, reference, no_dropped_frames):
+    options = ["--headless", "--no-preview"]  # Which frames get a preview depends on the machine's speed.
+    out = (
+        signrt("webcam", "--source", reference / "hello.mp4", *options, "-m", published("reader"))
+        .succeeded()
+        .out
+    )
     lines = [json.loads(line) for line in out.splitlines()]
     assert list(dict.fromkeys(line["text"] for line in lines)) == ["", "h", "he", "hel", "hell", "hello"]
     assert lines[-1] == {"text": "hello", "frames": 36, "dropped": 0, "final": True}
 
 
-def test_the_original_s_flags(signrt, bundle, recognizer, clip, tmp_path):
+def test_the_original_s_flags(signrt, bundle, recognizer, clip, tmp_path, no_dropped_frames):
     path = write_video(tmp_path / "a.mkv", clip[:16], rate=20)
     flags = "--frames_window 5 --flows_window 3 --skip_frames 2 --target_fps 5 --denoising 1 --device cpu"
     out = signrt("webcam", "--source", path, "--headless", "-m", bundle, *flags.split()).succeeded().out

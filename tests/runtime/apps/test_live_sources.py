@@ -113,9 +113,8 @@ def test_a_torn_jpeg_does_not_end_a_stream(jpegs):
 
 
 def test_the_text_is_kept_over_a_drop_and_staying_away_is_an_error(
-    signrt, bundle, recognizer, clip, jpegs, monkeypatch
+    signrt, bundle, recognizer, clip, jpegs, monkeypatch, no_dropped_frames
 ):
-    monkeypatch.setattr(capture_module, "WAITING_FRAMES", 100)
     monkeypatch.setattr(capture_module, "Capture", partial(Capture, patience=BRIEF))
 
     def read(*responses):
@@ -190,9 +189,8 @@ def test_no_message_shows_a_password(password):
 
 
 @pytest.mark.parametrize("over_http", [False, True])
-def test_playback_does_not_wait_out_a_gap(over_http, clip, tmp_path, monkeypatch):
+def test_playback_does_not_wait_out_a_gap(over_http, clip, tmp_path, monkeypatch, no_dropped_frames):
     monkeypatch.setattr(playback, "LONGEST_WAIT", 0.05)
-    monkeypatch.setattr(capture_module, "WAITING_FRAMES", 100)
     times = [0, 0.1, 3600, 3600.1]
     path = write_video(tmp_path / "a.mkv", clip[:4], times=times)
     with http_camera(with_length(path.read_bytes())) as (url, _):
@@ -202,22 +200,28 @@ def test_playback_does_not_wait_out_a_gap(over_http, clip, tmp_path, monkeypatch
     assert [stamp for _, stamp in capture] == pytest.approx(times)
 
 
+# A slow flush stands in for a large model on a slow CPU.
+SLOW_FLUSH = """
+import sys, time
+from signrt.runtime.apps.interpreter.interpreter import Interpreter
+flush = Interpreter.flush
+def slow_flush(self):
+    print("flushing", file=sys.stderr)
+    time.sleep({seconds})
+    flush(self)
+Interpreter.flush = slow_flush
+"""
+# Playback drops no frame and waits out every gap, so the machine's speed does not matter.
+PATIENT_PLAYBACK = """
+from signrt.runtime.media import capture, playback
+capture.WAITING_FRAMES = playback.LONGEST_WAIT = float("inf")
+"""
+
+
 @contextmanager
-def webcam(*arguments, flush_seconds=0):
-    """`signrt webcam` in a process of its own. A slow flush stands in for a large model on a slow CPU."""
-    slowed = (
-        "import sys, time\n"
-        "from signrt.cli.app import main\n"
-        "from signrt.runtime.apps.interpreter.interpreter import Interpreter\n"
-        "flush = Interpreter.flush\n"
-        "def slow_flush(self):\n"
-        "    print('flushing', file=sys.stderr)\n"
-        f"    time.sleep({flush_seconds})\n"
-        "    flush(self)\n"
-        "Interpreter.flush = slow_flush\n"
-        "main()"
-    )
-    program = [sys.executable, "-c", slowed] if flush_seconds else SIGNRT
+def webcam(*arguments, setup=None):
+    """`signrt webcam` in a process of its own, which first runs the Python in `setup`."""
+    program = [sys.executable, "-c", f"{setup}from signrt.cli.app import main; main()"] if setup else SIGNRT
     command = [*program, "webcam", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -234,9 +238,12 @@ def long_video(clip, tmp_path):
 @posix_only
 def test_ctrl_c_keeps_the_last_letter_of_hello(published, reference, tmp_path):
     frames = read_frames(reference / "hello.mp4")
-    video = write_video(tmp_path / "hello.mkv", [*frames, *[frames[-1]] * 30], rate=3)
-    with webcam("--source", video, "--headless", "--no-preview", "-m", published("reader")) as process:
-        assert any(json.loads(line)["text"] == "hell" for line in process.stdout)
+    times = [*(np.arange(len(frames)) / 15), 3600]  # The source is still open when the signal comes.
+    video = write_video(tmp_path / "hello.mkv", [*frames, frames[-1]], times=times)
+    options = ["--headless", "--no-preview", "-m", published("reader")]
+    with webcam("--source", video, *options, setup=PATIENT_PLAYBACK) as process:
+        *_, shown = map(json.loads, islice(process.stdout, len(frames)))
+        assert shown["text"] == "hell"
         process.send_signal(signal.SIGINT)
         last = json.loads(process.stdout.readlines()[-1])
         assert (last["text"], last["final"], process.wait()) == ("hello", True, 130)
@@ -247,7 +254,7 @@ def test_ctrl_c_keeps_the_last_letter_of_hello(published, reference, tmp_path):
 @each_signal
 def test_a_signal_waits_for_a_slow_flush(number, status, bundle, recognizer, long_video):
     options = ["--headless", "--no-preview", "-m", bundle]
-    with webcam("--source", long_video, *options, flush_seconds=2) as process:
+    with webcam("--source", long_video, *options, setup=SLOW_FLUSH.format(seconds=2)) as process:
         shown = [json.loads(line) for line in islice(process.stdout, 3)]
         process.send_signal(number)
         last = json.loads(process.stdout.readlines()[-1])
@@ -261,7 +268,9 @@ def test_a_signal_waits_for_a_slow_flush(number, status, bundle, recognizer, lon
 @pytest.mark.slow
 @posix_only
 def test_a_second_signal_ends_the_flush(bundle, long_video):
-    with webcam("--source", long_video, "--headless", "-m", bundle, flush_seconds=600) as process:
+    with webcam(
+        "--source", long_video, "--headless", "-m", bundle, setup=SLOW_FLUSH.format(seconds=600)
+    ) as process:
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         assert "flushing\n" in process.stderr
@@ -285,7 +294,10 @@ def replies(socket):
 @each_signal
 def test_a_signal_closes_the_recording(number, status, bundle, long_video, tmp_path):
     options = ["--no-browser", "--port", 0, "--recordings", tmp_path / "recordings", "-m", bundle]
-    with webcam("--source", long_video, *options, flush_seconds=2) as process, page_socket(process) as socket:
+    with (
+        webcam("--source", long_video, *options, setup=SLOW_FLUSH.format(seconds=2)) as process,
+        page_socket(process) as socket,
+    ):
         socket.send(json.dumps({"type": "record", "on": True}))
         assert any(reply.get("recording") for reply in replies(socket))
         assert len(list(islice(replies(socket), 3))) == 3

@@ -322,7 +322,9 @@ def test_v2_streams_wherever_previews_wait_less(frame_seconds, window, tiny_chec
 
 
 @pytest.mark.parametrize(("options", "previews"), [((), True), (("--no-preview",), False)])
-def test_headless_previews_by_default(options, previews, signrt, bundle, clip, tmp_path, monkeypatch):
+def test_headless_previews_by_default(
+    options, previews, signrt, bundle, clip, tmp_path, monkeypatch, no_dropped_frames
+):
     monkeypatch.setattr(interpreter_module, "spare_time_of", lambda model: Scripted(0))
     path = write_video(tmp_path / "a.mkv", clip[:4], rate=10)
     out = (

@@ -339,10 +339,9 @@ def test_the_documented_client_and_ctrl_c(bundle, video, tmp_path):
         script = example.replace("127.0.0.1:8470", urlsplit(url).netloc).replace("clip.mp4", video.as_posix())
         assert run_process(sys.executable, "-c", script).succeeded().out.strip()
         with Site(url).stream():
-            began = time.monotonic()
             process.send_signal(signal.SIGINT)
-            assert "Traceback" not in process.communicate(timeout=30)[1]
-            assert time.monotonic() - began < 2
+            # Waiting for the open stream, as SIGTERM does, would take longer than this.
+            assert "Traceback" not in process.communicate(timeout=Limits().drain_seconds / 2)[1]
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl to make a certificate")

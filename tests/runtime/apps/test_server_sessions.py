@@ -247,10 +247,10 @@ def test_a_source_s_picture_keeps_the_pixels_that_its_crop_counts(crop, width, w
     assert cv2.imdecode(jpeg, cv2.IMREAD_COLOR).shape[1] == width
 
 
-def test_webcam_crops_its_own_source(signrt, bundle, recognizer, clip, tmp_path):
+def test_webcam_crops_its_own_source(signrt, bundle, recognizer, clip, tmp_path, no_dropped_frames):
     height, width = clip.shape[1:3]
     wide = np.pad(clip[:12], [(0, 0), (0, 0), (2 * width, 0), (0, 0)])
-    video = write_video(tmp_path / "wide.mkv", wide, rate=5)
+    video = write_video(tmp_path / "wide.mkv", wide, rate=15)
     options = ["--source", video, "--headless", "-m", bundle, "--crop"]
     signrt("webcam", *options, "1,2").refused("X,Y,WIDTH,HEIGHT")
     last = json.loads(signrt("webcam", *options, f"{2 * width},0,{width},{height}").out.splitlines()[-1])

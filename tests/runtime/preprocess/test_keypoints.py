@@ -52,7 +52,7 @@ def test_keypoints_come_from_the_real_mediapipe(mediapipe, reference, hand, sign
         assert len(classifier._trackers) == 1
 
 
-def test_keypoints_live_from_a_file(mediapipe, small, signrt, clip, tmp_path):
+def test_keypoints_live_from_a_file(mediapipe, small, signrt, clip, tmp_path, no_dropped_frames):
     source = write_video(tmp_path / "a.mkv", clip[:8], rate=4)
     model = ["-m", small["keypoints"].path, "--keypoints", "pose,left,right"]
     out = signrt("webcam", *model, "--source", source, "--headless").succeeded().out

@@ -70,9 +70,17 @@ def import_onnxruntime(config: BackendConfig) -> Any:
     return ort
 
 
-def default_threads() -> int:
-    """0 has ONNX Runtime pin a thread to each physical core, whether or not this process may use them all."""
-    return 0 if usable_cores() == os.cpu_count() else usable_cores()
+def _set_threads(options: Any, threads: int | None) -> None:
+    """Say how many threads a session has, and how they wait for work."""
+    # ONNX Runtime ignores OpenMP's variable, which is the usual way to say that other programs share the cores.
+    shares_cores = os.environ.get("OMP_WAIT_POLICY", "").lower() == "passive"
+    has_whole_machine = usable_cores() == os.cpu_count() and not shares_cores
+    # 0 has ONNX Runtime pin a thread to each physical core, whether or not this process may use them all.
+    options.intra_op_num_threads = threads or (0 if has_whole_machine else usable_cores())
+    if shares_cores:
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Between runs the cores belong to decoding and flow.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
 
 
 @contextmanager
@@ -89,11 +97,9 @@ def open_session(ort: Any, graph: Path | bytes, config: BackendConfig) -> Any:
         with redirect_stdout(sys.stderr):  # It prints its remarks, which must not mix with a transcript.
             ort.preload_dlls()
     options = ort.SessionOptions()
-    options.intra_op_num_threads = config.threads or default_threads()
+    _set_threads(options, config.threads)
     options.log_severity_level = 3
     options.enable_mem_pattern = False  # It would reserve another block for each new chunk length.
-    # Between runs the cores belong to decoding and flow.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
     cuda = {
         "device_id": config.gpu,
         # TF32 would round FP32 graphs, but turning it off also keeps FP16 convolutions off the tensor cores.

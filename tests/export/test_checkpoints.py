@@ -110,6 +110,7 @@ def test_a_pickle_cannot_run_code(zipped, signrt, video, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_known_answers")
 def test_the_256_pixel_checkpoint_does_not_run_at_224_unnoticed(tmp_path, caplog):
     named = tmp_path / "MiCT-RANet18_FSBoard_Large_69m_256p (1).pth"
     conf = tmp_path / "conf.ini"

@@ -79,6 +79,7 @@ def test_short_clips_alone_and_packed(published, hand, expected):
 
 
 @pytest.mark.parametrize("window", [9, 13, 17, 21])
+@pytest.mark.usefixtures("no_known_answers")
 def test_window_mode(window, published, hand, expected):
     with Recognizer(prepare(published("v1-34")), device="cpu", window=window) as recognizer:
         assert_close(

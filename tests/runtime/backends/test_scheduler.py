@@ -38,7 +38,9 @@ def check_workload(model, workload, **options):
 @pytest.mark.parametrize(
     "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 10))]
 )
-def test_results_hold_in_every_order_and_nothing_leaks(seed, simulate, bundle, workload):
+def test_results_hold_in_every_order_and_nothing_leaks(seed, simulate, bundle, workload, request):
+    if seed >= 2:  # The first two seeds run the known answers, one for each TensorRT.
+        request.getfixturevalue("no_known_answers")
     simulation = simulate(seed, rtx=seed % 2 == 0)
     gc.disable()  # Closing must not depend on the collector.
     try:
@@ -49,6 +51,7 @@ def test_results_hold_in_every_order_and_nothing_leaks(seed, simulate, bundle, w
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("no_known_answers")
 def test_removing_any_one_wait_is_caught(simulate, bundle, workload):
     driver = simulate().driver
     check_workload(bundle, workload)
@@ -125,8 +128,10 @@ def test_window_mode(precision, simulate, bundle, oracle, clip):
 @pytest.mark.parametrize(("seed", "precision"), [(0, "fp16"), (5, "fp32"), (9, "fp32")])
 @pytest.mark.slow
 def test_the_torch_back_end_runs_on_the_same_scheduler(
-    seed, precision, simulate, monkeypatch, tiny, workload
+    seed, precision, simulate, monkeypatch, tiny, workload, request
 ):
+    if precision == "fp16":  # A CPU is slow in half precision, so only FP32 runs the known answers here.
+        request.getfixturevalue("no_known_answers")
     driver = simulate(seed).driver
     torch_cuda.install(monkeypatch, driver)
     check_workload(tiny, workload, backend="torch", precision=precision)

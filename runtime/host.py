@@ -15,8 +15,12 @@ def usable_cores() -> int:
 
 def installed_versions(pattern: str) -> dict[str, str]:
     """The version of each installed package whose normalised name matches the regular expression."""
-    found = ((re.sub(r"[_.]", "-", str(d.name).lower()), d.version) for d in metadata.distributions())
-    return {name: version for name, version in sorted(found) if re.fullmatch(pattern, name)}
+    versions = {}
+    for package in metadata.distributions():
+        name = re.sub(r"[_.]", "-", str(package.name).lower())
+        if re.fullmatch(pattern, name):  # Each attribute parses the package's metadata again.
+            versions.setdefault(name, package.version)  # The first on the path is the one that is imported.
+    return dict(sorted(versions.items()))
 
 
 def require_packages(*names: str, extra: str = "export") -> None:

@@ -144,7 +144,6 @@ def test_a_gpu_that_tensorrt_rtx_does_not_support(installed, extras, simulate, i
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("no_known_answers")
 def test_engines_from_another_gpu_or_version(simulate, bundle, doctor):
     simulate()
     Recognizer(bundle).close()

@@ -181,6 +181,7 @@ def test_each_tensorrt_failure_is_reported_and_cleaned_up(call, simulate, bundle
 @pytest.mark.parametrize(
     "call", ["cuGraphLaunch", "cuMemcpyHtoDAsync", "cuEventRecord", "cuEventSynchronize"]
 )
+@pytest.mark.usefixtures("no_known_answers")
 def test_a_driver_failure_while_running_is_reported(call, simulate, bundle, clip):
     driver = simulate().driver
     with Recognizer(bundle) as recognizer:

@@ -15,7 +15,7 @@ def usable_cores() -> int:
 
 def installed_versions(pattern: str) -> dict[str, str]:
     """The version of each installed package whose normalised name matches the regular expression."""
-    versions = {}
+    versions: dict[str, str] = {}
     for package in metadata.distributions():
         name = re.sub(r"[_.]", "-", str(package.name).lower())
         if re.fullmatch(pattern, name):  # Each attribute parses the package's metadata again.

@@ -11,7 +11,7 @@ import pytest
 from playwright.sync_api import expect
 
 from signrt.bench.serving import browser_page, serving
-from signrt.runtime import Classifier, Letter, Settings
+from signrt.runtime import Classifier, Settings
 from signrt.runtime.apps.interpreter import calibration
 from signrt.runtime.apps.interpreter.live_model import LiveModel
 from signrt.runtime.apps.server.config import Limits, LocalMode, ServerConfig
@@ -19,6 +19,7 @@ from signrt.runtime.apps.server.server import _DrainingServer
 from signrt.runtime.settings import Box
 from tests.helpers.browser import FAKE_CAMERA, Proxy, caption, press, tab, wait_for_caption, watch_text
 from tests.helpers.live_server import TOKEN, HeldCalibration
+from tests.helpers.scripted_signer import Signer
 
 FPS = 5
 KEEP_STREAM = """
@@ -35,54 +36,6 @@ navigator.mediaDevices.getUserMedia = (wanted) => allowed.then(() => real(wanted
 """
 BLUE_BORDER = [0x7D, 0xB1, 0xFF, 255]
 GREEN_BORDER = [0x2F, 0xD3, 0x5C, 255]
-
-
-class Signer:
-    """A Reader that gives the letters that a test sets, whatever the pictures show."""
-
-    held = None
-
-    def __init__(self):
-        self.final = []  # Each of these becomes final with the next frame.
-        self.unsure = ""  # Shown as provisional.
-        self.unseen = ""  # Still within the look-ahead.
-        self.frame_seconds = 0
-        self.shape = None
-        self.settings = None
-
-    def open(self, model, settings, held=None):
-        self.settings = settings
-        self.classes = model.info.classes
-        return self
-
-    @property
-    def provisional(self):
-        return letters(self.unsure)
-
-    @property
-    def unsettled(self):
-        return len(self.unsure)
-
-    def push(self, picture, seconds):
-        time.sleep(self.frame_seconds)
-        self.shape = picture.shape
-        final = letters(self.final.pop(0)) if self.final else ()
-        return final, {"look_ahead_ms": 0, "probabilities": [1 / len(self.classes)] * len(self.classes)}
-
-    def finish(self):
-        rest = letters(self.unsure + self.unseen)
-        self.unsure = ""
-        self.unseen = ""
-        return rest
-
-    def spell(self, page, text):
-        before = caption(page)
-        self.final.append(text)
-        wait_for_caption(page, before + text.upper())
-
-
-def letters(text):
-    return tuple(Letter(char, 0, 0, 1) for char in text)
 
 
 @pytest.fixture(scope="module")

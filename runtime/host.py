@@ -18,7 +18,8 @@ def installed_versions(pattern: str) -> dict[str, str]:
     versions: dict[str, str] = {}
     for package in metadata.distributions():
         name = re.sub(r"[_.]", "-", str(package.name).lower())
-        if re.fullmatch(pattern, name):  # Each attribute parses the package's metadata again.
+        # Reading a version parses the package's metadata again, so it is done only for a match.
+        if re.fullmatch(pattern, name):
             versions.setdefault(name, package.version)  # The first on the path is the one that is imported.
     return dict(sorted(versions.items()))
 

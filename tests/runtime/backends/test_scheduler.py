@@ -39,7 +39,7 @@ def check_workload(model, workload, **options):
     "seed", [0, 1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 10))]
 )
 def test_results_hold_in_every_order_and_nothing_leaks(seed, simulate, bundle, workload, request):
-    if seed >= 2:  # The first two seeds run the known answers, one for each TensorRT.
+    if seed >= 2:  # Seed 0 runs the known answers on TensorRT-RTX, and seed 1 on TensorRT.
         request.getfixturevalue("no_known_answers")
     simulation = simulate(seed, rtx=seed % 2 == 0)
     gc.disable()  # Closing must not depend on the collector.
